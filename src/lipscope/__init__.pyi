@@ -1,0 +1,10 @@
+from .network.build import identity as identity
+from .network.build import linear as linear
+from .network.build import mlp as mlp
+from .network.domains import Ball as Ball
+from .network.domains import Box as Box
+from .network.graph import Network as Network
+from .runtime.errors import CertificateError as CertificateError
+from .runtime.errors import InputError as InputError
+from .runtime.errors import LipscopeError as LipscopeError
+from .runtime.errors import ModelError as ModelError

@@ -1,0 +1,32 @@
+"""The `lipscope` command. Command modules import NumPy and the rest only when they run, so help is quick."""
+
+import sys
+
+import typer
+
+from lipscope.cli.output import BAD_INPUT, warn
+from lipscope.runtime.errors import LipscopeError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.callback()
+def lipscope() -> None:
+    """How far can a neural network's output move when its input moves? Proven answers, with evidence.
+
+    Exit codes: 0 done, 1 a claim is refuted, 2 bad input, 3 undecided.
+    """
+
+
+def main() -> None:
+    try:
+        app()
+    except LipscopeError as error:
+        warn(f"Error: {error}")
+        sys.exit(BAD_INPUT)

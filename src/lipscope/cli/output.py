@@ -1,0 +1,21 @@
+"""Results go to stdout and everything else to stderr. Users' text never reaches a terminal as control codes."""
+
+import json
+import sys
+from typing import Any
+
+from lipscope.runtime.text import jsonable, printable
+
+REFUTED, BAD_INPUT, UNDECIDED = 1, 2, 3
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def warn(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def say_json(value: Any) -> None:
+    print(json.dumps(jsonable(value), allow_nan=False))

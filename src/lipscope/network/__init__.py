@@ -1,0 +1,1 @@
+"""The graph: linear maps, activations, domains and norms."""

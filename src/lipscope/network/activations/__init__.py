@@ -1,0 +1,1 @@
+"""Activations, each with rigorous slope ranges on an interval."""

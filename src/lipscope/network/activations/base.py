@@ -1,0 +1,75 @@
+"""What every activation offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from lipscope.network.arrays import Array, Floats
+from lipscope.network.rounding import EPS, TINY
+
+
+@dataclass(frozen=True, eq=False)
+class Activation(ABC):
+    """A Lipschitz function of one variable, applied to each neuron. A field is a number, or one number per neuron.
+
+    `value`, `derivative` and `softened` run on any backend. The rest is float64 NumPy, and the checker trusts it.
+    """
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def value(self, z: Array) -> Array:
+        """The function itself."""
+
+    @abstractmethod
+    def derivative(self, z: Array) -> Array:
+        """Its derivative, and either side's at a kink."""
+
+    @abstractmethod
+    def slopes(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        """Bounds on every secant slope within [lower, upper], whose ends may be infinite or equal."""
+
+    @property
+    def kinks(self) -> tuple[Any, ...]:
+        """Where the derivative jumps, in ascending order."""
+        return ()
+
+    def error(self, z: Floats, value: Floats) -> Floats:
+        """A bound on how far the computed `value(z)` is from the truth."""
+        return 16 * EPS * (np.abs(z) + np.abs(value)) + TINY
+
+    def softened(self, z: Array, width: Array) -> tuple[Array, Array]:
+        """A slope that changes gradually over `width`, and its rate of change, to guide the search for a pair."""
+        step = width + 0.01
+        return self.derivative(z), (self.derivative(z + step) - self.derivative(z - step)) / (2 * step)
+
+    def band(self, lower: Floats, upper: Floats, slope: Floats) -> tuple[Floats, Floats]:
+        """Bounds on `value(z) - slope * z` over the finite interval [lower, upper]."""
+        middle = np.clip(lower / 2 + upper / 2, lower, upper)
+        z = np.stack([lower, middle, upper])
+        value = self.value(z)
+        rest, width = value - slope * z, np.diff(z, axis=0)
+        least, most = self.slopes(z[:-1], z[1:])
+        fall, rise = np.minimum(least - slope, 0) * width, np.maximum(most - slope, 0) * width
+        error = self.error(z, value).max(0) + 8 * EPS * (np.abs(slope * z).max(0) + (rise - fall).max(0))
+        low, high = np.maximum(rest[:-1] + fall, rest[1:] - rise), np.minimum(rest[:-1] + rise, rest[1:] - fall)
+        return low.min(0) - 2 * error, high.max(0) + 2 * error
+
+    def chord(self, lower: Floats, upper: Floats, least: Floats, most: Floats) -> Floats:
+        """About the slope from end to end of a finite interval whose slopes run from `least` to `most`."""
+        return np.clip((self.value(upper) - self.value(lower)) / (upper - lower + TINY), least, most)
+
+    def with_arrays(self, change: Callable[[Floats], Array]) -> Self:
+        """A copy with its per-neuron fields changed, to select neurons or to move to a backend."""
+        arrays = {name: change(value) for name, value in self._fields() if isinstance(value, np.ndarray)}
+        return replace(self, **arrays) if arrays else self
+
+    def content(self) -> Iterator[Any]:
+        """What defines the function, for the network's fingerprint."""
+        yield from (self.name, *(value for _, value in self._fields()))
+
+    def _fields(self) -> list[tuple[str, Any]]:
+        return [(field.name, getattr(self, field.name)) for field in fields(self)]

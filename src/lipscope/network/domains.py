@@ -1,0 +1,156 @@
+"""The convex regions that inputs range over. All of space is a box with infinite sides."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lipscope.network.arrays import Bools, Floats, as_floats
+from lipscope.network.norms import dual, exponent, norm, norm_above, steepest
+from lipscope.network.rounding import EPS, up
+from lipscope.runtime.errors import InputError
+
+
+class Box:
+    """The inputs with `lower <= x <= upper`. A side may be infinite, and one number serves every coordinate."""
+
+    def __init__(self, lower: Any, upper: Any) -> None:
+        lower = as_floats(lower, "The box's lower side", infinite=True)
+        upper = as_floats(upper, "The box's upper side", infinite=True)
+        if lower.ndim and upper.ndim and lower.size != upper.size:
+            raise InputError(f"The box has {lower.size} lower bounds but {upper.size} upper bounds.")
+        self._uniform = lower.ndim == upper.ndim == 0
+        self.lower, self.upper = (np.array(side) for side in np.broadcast_arrays(lower.ravel(), upper.ravel()))
+        empty = (self.lower > self.upper) | (self.lower == math.inf) | (self.upper == -math.inf)
+        if empty.any():
+            i = int(empty.argmax())
+            raise InputError(
+                f"The box is empty: coordinate {i} runs from {self.lower[i]} to {self.upper[i]}. Check their order."
+            )
+
+    def __repr__(self) -> str:
+        with np.printoptions(threshold=8):
+            return f"Box({self.lower}, {self.upper})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Box) and self.to_dict() == other.to_dict()
+
+    def sized(self, size: int) -> "Box":
+        """This box for a network with `size` inputs."""
+        if self._uniform:
+            return Box(np.full(size, self.lower[0]), np.full(size, self.upper[0]))
+        if self.lower.size != size:
+            raise InputError(f"The box has {self.lower.size} coordinates, but the network has {size} inputs.")
+        return self
+
+    @property
+    def bounded(self) -> bool:
+        return bool(np.isfinite(self.lower).all() and np.isfinite(self.upper).all())
+
+    def contains(self, x: Floats) -> Bools:
+        return ((self.lower <= x) & (x <= self.upper)).all(-1)
+
+    def project(self, x: Floats) -> Floats:
+        """Move points into the domain."""
+        return np.clip(x, self.lower, self.upper)
+
+    def extreme(self, rows: Floats) -> Floats:
+        """For each row, a point of the bounded domain where `row . x` is largest."""
+        return np.where(rows > 0, self.upper, self.lower)
+
+    def support(self, rows: Floats) -> Floats:
+        """For each row, an upper bound on `row . x` over the bounded domain."""
+        terms = rows * self.extreme(rows)
+        return terms.sum(-1) + up((rows.shape[-1] + 2) * EPS * np.abs(terms).sum(-1))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": "box", "lower": self.lower.tolist(), "upper": self.upper.tolist()}
+
+
+class Ball:
+    """The inputs within `radius` of `center` in the 1-, 2- or max-norm. `lower` and `upper` enclose it."""
+
+    bounded = True
+
+    def __init__(self, center: Any, radius: float, p: float = 2) -> None:
+        center, size = as_floats(center, "The ball's center"), as_floats(radius, "The ball's radius")
+        if size.size != 1 or size.item() < 0:
+            raise InputError(f"The ball's radius must be one number, zero or more, not {radius}.")
+        self._uniform = center.ndim == 0
+        self.center, self.radius, self.p = center.ravel(), float(size.item()), exponent(p, "The ball's norm")
+        if self.p not in (1, 2, math.inf):
+            raise InputError(f"The ball's norm must be 1, 2 or inf, not {p}.")
+        self.lower, self.upper = _sum_towards(self.center, -self.radius), _sum_towards(self.center, self.radius)
+
+    def __repr__(self) -> str:
+        with np.printoptions(threshold=8):
+            return f"Ball({self.center}, {self.radius}, p={self.p:g})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Ball) and self.to_dict() == other.to_dict()
+
+    def sized(self, size: int) -> "Ball":
+        """This ball for a network with `size` inputs."""
+        if self._uniform:
+            return Ball(np.full(size, self.center[0]), self.radius, self.p)
+        if self.center.size != size:
+            raise InputError(f"The ball has {self.center.size} coordinates, but the network has {size} inputs.")
+        return self
+
+    def contains(self, x: Floats) -> Bools:
+        """True only for points that are inside despite rounding."""
+        offset = x - self.center
+        return (norm_above(offset, self.p) <= self.radius) | ~offset.any(-1)
+
+    def project(self, x: Floats) -> Floats:
+        """Move points into the domain, far enough that `contains` accepts them."""
+        grain = EPS * (norm(self.center, self.p) + 4 * (self.center.size + 64) * self.radius)
+        inner, offset = max(self.radius - grain, 0.0), x - self.center
+        if self.p == math.inf:
+            return self.center + np.clip(offset, -inner, inner)
+        if self.p == 1:  # soft thresholding finds the nearest point
+            ranked = -np.sort(-np.abs(offset), axis=-1)
+            level = ((ranked.cumsum(-1) - inner) / np.arange(1, x.shape[-1] + 1)).max(-1, keepdims=True)
+            offset = np.sign(offset) * np.maximum(np.abs(offset) - np.maximum(level, 0), 0)
+        length = norm(offset, self.p)[..., None]
+        return self.center + offset * np.divide(inner, length, out=np.ones_like(length), where=length > inner)
+
+    def extreme(self, rows: Floats) -> Floats:
+        """For each row, a point of the domain where `row . x` is largest."""
+        return self.center + self.radius * steepest(rows, self.p)
+
+    def support(self, rows: Floats) -> Floats:
+        """For each row, an upper bound on `row . x` over the domain."""
+        reach = self.radius * norm_above(rows, dual(self.p))
+        error = (rows.shape[-1] + 4) * EPS * (np.abs(rows) @ np.abs(self.center) + reach)
+        return rows @ self.center + reach + up(error)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": "ball", "center": self.center.tolist(), "radius": self.radius, "p": self.p}
+
+
+Domain = Box | Ball
+
+
+def region(domain: Domain | None, size: int) -> Domain:
+    """A user's domain for a network with `size` inputs; None is all of space."""
+    if domain is None:
+        return Box(-math.inf, math.inf).sized(size)
+    if not isinstance(domain, Box | Ball):
+        raise InputError(f"The domain must be an ls.Box, an ls.Ball or None, not {type(domain).__name__}.")
+    return domain.sized(size)
+
+
+def domain_from_dict(fields: dict[str, Any]) -> Domain:
+    """The inverse of `to_dict`."""
+    if fields["kind"] == "box":
+        return Box(fields["lower"], fields["upper"])
+    return Ball(fields["center"], fields["radius"], fields["p"])
+
+
+def _sum_towards(a: Floats, b: float) -> Floats:
+    """a + b, rounded in the direction of b where it is not exact."""
+    total = a + b
+    part = total - a
+    lost = (a - (total - part)) + (b - part)
+    return np.where(lost * np.sign(b) > 0, np.nextafter(total, math.copysign(math.inf, b)), total)

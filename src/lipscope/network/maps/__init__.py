@@ -1,0 +1,1 @@
+"""Linear maps, each with its adjoint and a bound on its own rounding."""

@@ -1,0 +1,174 @@
+"""What every linear map offers, and maps made of other maps."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lipscope.network.arrays import Array, Backend, Floats
+from lipscope.network.rounding import EPS, TINY, spectral_norm, up
+
+SMALL = 2**20  # maps with at most this many entries may be written out as a matrix
+
+
+class LinearMap(ABC):
+    """A real matrix W, applied to the last axis of flat vectors.
+
+    The stored coefficients may be roundings of the model's own, as after a division or a square root. In float64,
+    `apply(x)` is within `error * magnitude.apply(|x|)` of the model's exact W x, and likewise for the adjoint.
+    """
+
+    shape: tuple[int, int]  # outputs, inputs
+    error: float  # covers both the arithmetic and `inexact`
+    inexact: float = 0.0  # the stored coefficients are within `inexact * magnitude` of the model's
+    cost: int  # multiplications per vector
+
+    @abstractmethod
+    def apply(self, x: Array) -> Array:
+        """W x for arrays (..., inputs). The result may be `x` itself, so never write to it."""
+
+    @abstractmethod
+    def adjoint(self, y: Array) -> Array:
+        """W' y for arrays (..., outputs)."""
+
+    @abstractmethod
+    def absolute(self) -> "LinearMap":
+        """Build `magnitude`."""
+
+    @abstractmethod
+    def to(self, backend: Backend) -> "LinearMap":
+        """A copy for a search, on which only `apply` and `adjoint` are called."""
+
+    @abstractmethod
+    def content(self) -> Iterator[Any]:
+        """The strings, numbers and arrays that define the map, for the network's fingerprint."""
+
+    @cached_property
+    def magnitude(self) -> "LinearMap":
+        """A map with nonnegative entries, no smaller than |W| in exact arithmetic but for `inexact`."""
+        return self.absolute()
+
+    def spread(self, size: Floats) -> Floats:
+        """An upper bound on |W| size, for nonnegative vectors."""
+        return up(self.magnitude.apply(size) * (1 + 2 * self.error), 2)
+
+    def matrix(self) -> Floats:
+        """W written out, within `error * magnitude` of the truth."""
+        if self.shape[0] < self.shape[1]:
+            return self.adjoint(np.eye(self.shape[0]))
+        return self.apply(np.eye(self.shape[1])).T
+
+    def exact(self) -> Any:
+        """W as an object array of Fractions, or None if its entries are not known exactly."""
+        return None if self.inexact else np.frompyfunc(Fraction, 1, 1)(self.matrix())
+
+    def scaled(self, rows: Floats | None, columns: Floats | None, inexact: float) -> "LinearMap | None":
+        """diag(rows) W diag(columns) as one map of this kind if there is one; the factors are `inexact` so much."""
+        return None
+
+    @cached_property
+    def sums(self) -> tuple[float, float]:
+        """Upper bounds on the 1-norm and the max-norm: the largest column and row sums of |W|."""
+        columns, rows = Adjoint(self).spread(np.ones(self.shape[0])), self.spread(np.ones(self.shape[1]))
+        return float(columns.max()), float(rows.max())
+
+    @cached_property
+    def quick_norm(self) -> float:
+        """An upper bound on the 2-norm that takes no longer than applying the map."""
+        return float(up(math.sqrt(self.sums[0]) * math.sqrt(self.sums[1]), 3))
+
+    @cached_property
+    def norm(self) -> float:
+        """A tight upper bound on the 2-norm."""
+        stored = self.stored_norm() + self.error * self.magnitude.quick_norm
+        return min(self.quick_norm, float(up(stored, 2)))
+
+    def stored_norm(self) -> float:
+        """An upper bound on the 2-norm of any matrix within `error * magnitude` of the truth."""
+        return float(spectral_norm(self.matrix())) if math.prod(self.shape) <= SMALL else math.inf
+
+    @property
+    def norm_cost(self) -> int:
+        """Roughly the multiplications that `norm` takes."""
+        return min(self.shape) ** 2 * 3 * max(self.shape) if math.prod(self.shape) <= SMALL else self.cost
+
+
+class Adjoint(LinearMap):
+    """The transpose of another map."""
+
+    def __init__(self, of: LinearMap) -> None:
+        self.of, self.shape = of, (of.shape[1], of.shape[0])
+        self.error, self.inexact, self.cost = of.error, of.inexact, of.cost
+
+    def apply(self, x: Array) -> Array:
+        return self.of.adjoint(x)
+
+    def adjoint(self, y: Array) -> Array:
+        return self.of.apply(y)
+
+    def absolute(self) -> LinearMap:
+        return Adjoint(self.of.magnitude)
+
+    def to(self, backend: Backend) -> LinearMap:
+        return Adjoint(self.of.to(backend))
+
+    def content(self) -> Iterator[Any]:
+        yield from ("adjoint", *self.of.content())
+
+    def scaled(self, rows: Floats | None, columns: Floats | None, inexact: float) -> LinearMap | None:
+        folded = self.of.scaled(columns, rows, inexact)
+        return folded and Adjoint(folded)
+
+    def stored_norm(self) -> float:
+        return self.of.norm
+
+    @property
+    def norm_cost(self) -> int:
+        return self.of.norm_cost
+
+
+class Product(LinearMap):
+    """`outer` after `inner`, never multiplied out."""
+
+    def __init__(self, outer: LinearMap, inner: LinearMap) -> None:
+        self.outer, self.inner, self.shape = outer, inner, (outer.shape[0], inner.shape[1])
+        self.error = (outer.error + inner.error) * (1 + outer.error) + EPS
+        self.inexact, self.cost = self.error, outer.cost + inner.cost
+
+    def apply(self, x: Array) -> Array:
+        return self.outer.apply(self.inner.apply(x))
+
+    def adjoint(self, y: Array) -> Array:
+        return self.inner.adjoint(self.outer.adjoint(y))
+
+    def absolute(self) -> LinearMap:
+        return Product(self.outer.magnitude, self.inner.magnitude)
+
+    def spread(self, size: Floats) -> Floats:
+        return self.outer.spread(self.inner.spread(size) + TINY / EPS)  # underflow between the two is an error too
+
+    def to(self, backend: Backend) -> LinearMap:
+        return Product(self.outer.to(backend), self.inner.to(backend))
+
+    def content(self) -> Iterator[Any]:
+        yield from ("product", *self.outer.content(), *self.inner.content())
+
+    def exact(self) -> Any:
+        outer, inner = self.outer.exact(), self.inner.exact()
+        return None if outer is None or inner is None else outer @ inner
+
+    def scaled(self, rows: Floats | None, columns: Floats | None, inexact: float) -> LinearMap | None:
+        outer = self.outer if rows is None else self.outer.scaled(rows, None, inexact)
+        inner = self.inner if columns is None else self.inner.scaled(None, columns, inexact)
+        return outer and inner and Product(outer, inner)
+
+    def stored_norm(self) -> float:
+        return min(super().stored_norm(), float(up(self.outer.norm * self.inner.norm)))
+
+    @property
+    def norm_cost(self) -> int:
+        return super().norm_cost + self.outer.norm_cost + self.inner.norm_cost

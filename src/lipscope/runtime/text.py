@@ -1,0 +1,45 @@
+"""Numbers and users' text as they are shown."""
+
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from typing import Any
+
+
+def rounded_down(value: float, digits: int = 6) -> str:
+    """A lower end, printed so that it stays one."""
+    return _rounded(value, digits, ROUND_FLOOR)
+
+
+def rounded_up(value: float, digits: int = 6) -> str:
+    """An upper end, printed so that it stays one."""
+    return _rounded(value, digits, ROUND_CEILING)
+
+
+def interval(lower: float, upper: float, digits: int = 6) -> str:
+    """A bracket, rounded outwards."""
+    return f"[{rounded_down(lower, digits)}, {rounded_up(upper, digits)}]"
+
+
+def _rounded(value: float, digits: int, rounding: str) -> str:
+    if not math.isfinite(value):
+        return str(float(value))
+    number = Context(prec=digits, rounding=rounding).create_decimal(float(value)).normalize()
+    return f"{number:f}" if -5 < number.adjusted() < max(digits, 6) else f"{number:e}"
+
+
+def printable(text: str) -> str:
+    """Spell out every control character but the newline."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def jsonable(value: Any) -> Any:
+    """Plain JSON values, with null for infinity. Results take part through `to_dict`."""
+    if hasattr(value, "to_dict"):
+        return jsonable(value.to_dict())
+    if hasattr(value, "tolist"):
+        return jsonable(value.tolist())
+    if isinstance(value, dict):
+        return {key: jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,1 @@
+"""The untrusted part: it proposes multipliers, splits and pairs for the checker to judge."""

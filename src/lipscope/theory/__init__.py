@@ -1,0 +1,1 @@
+"""Random ReLU networks: ensembles, closed forms and predictions."""
