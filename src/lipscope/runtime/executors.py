@@ -1,0 +1,62 @@
+"""Where tasks run: local processes, a Dask cluster, or any `concurrent.futures.Executor`."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+
+from lipscope.runtime.errors import InputError
+
+CONNECT_SECONDS = 3
+WORKER_SECONDS = 20
+ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
+
+
+@contextmanager
+def local_processes(workers: int) -> Iterator[Executor]:
+    """Fresh processes. They do not import `__main__`, so a script needs no guard."""
+    import loky
+
+    executor = loky.ProcessPoolExecutor(workers, env=ONE_THREAD, initializer=_follow, initargs=(os.getpid(),))
+    try:
+        yield executor
+    finally:
+        executor.shutdown(kill_workers=True)
+
+
+@contextmanager
+def dask_cluster(address: str) -> Iterator[Executor]:
+    """The workers of the Dask scheduler at `address`."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise InputError("A scheduler address needs Dask: install lipscope with its 'dask' extra.") from error
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address!r} ({error}). "
+            "Start one with `dask scheduler` and give the address that it prints."
+        ) from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=WORKER_SECONDS)
+        except TimeoutError as error:
+            raise InputError(f"The scheduler has no workers. Start some with `dask worker {address}`.") from error
+        yield client.get_executor(pure=False)  # Dask would otherwise merge calls that look alike
+
+
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent process, and end when it does, even if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":  # elsewhere the parent's id does not change when it ends
+        threading.Thread(target=watch, daemon=True).start()
