@@ -1,0 +1,16 @@
+from .ensemble import random_network as random_network
+from .formal import decoupled_gates as decoupled_gates
+from .formal import formal_gradient as formal_gradient
+from .formal import formal_jacobian as formal_jacobian
+from .formal import gates as gates
+from .formal import randomised_gates as randomised_gates
+from .formal import separating_hyperplanes as separating_hyperplanes
+from .formal import zero_bias as zero_bias
+from .geometry import angle as angle
+from .geometry import angle_map as angle_map
+from .geometry import gaussian_width as gaussian_width
+from .geometry import phi as phi
+from .gradient import GradientLaw as GradientLaw
+from .gradient import gradient_law as gradient_law
+from .rate import Rate as Rate
+from .rate import rates as rates

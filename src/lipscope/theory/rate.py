@@ -1,0 +1,94 @@
+"""The rates of [D]: how a random network's Lipschitz constant grows, up to constants that nobody knows."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from lipscope.network.arrays import as_floats
+from lipscope.network.norms import dual, exponent
+from lipscope.runtime.errors import InputError
+from lipscope.theory.ensemble import Ensemble, Widths
+
+
+@dataclass(frozen=True)
+class Rate:
+    """An order of growth that holds with high probability over the weights. It bounds no network.
+
+    `scale` is the formula's value and `width_ratio` is N over the width that the theorem assumes, both with every
+    unknown constant set to 1. A ratio below 1 suggests that the theorem does not reach this width.
+    """
+
+    theorem: str
+    side: str  # "lower" or "upper" for the Lipschitz constant; "point" for the slope at one point, from both sides
+    formula: str
+    scale: float
+    width_ratio: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.side} rate {self.formula}, which is {self.scale:.3g} times an unknown constant "
+            f"([D] {self.theorem}; N is {self.width_ratio:.2g} times the width assumed)"
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def rates(
+    d: int,
+    width: Widths,
+    depth: int | None = None,
+    *,
+    p: Any = 2,
+    bias: bool = False,
+    spread: float = 1.0,
+    init: str = "paper",
+) -> list[Rate]:
+    """Every rate in [D] that speaks of the p-norm, for networks with or without biases.
+
+    `spread` is lambda C_tau of Theorem 6.3: the biases' largest size times twice their largest density.
+    Theorems 3.4, 3.6 and 6.4 need symmetric biases. Logarithms are kept at 1 or more, and `init` rescales.
+    """
+    ensemble, p = Ensemble.of(d, width, depth, init=init), exponent(p)
+    if not as_floats(spread, "The spread") >= 1:
+        raise InputError(f"The spread, lambda C_tau, must be at least 1, not {spread}.")
+    d, n, depth = ensemble.inputs, ensemble.width, ensemble.depth
+    log, log_deep, log_spread = _ln(n / d), _ln(n / (d * depth)), _ln(spread * n / d)
+    growth, size = ("sqrt(d)", math.sqrt(d)) if p <= 2 else ("d" if p == math.inf else "d^(1-1/p)", d ** (1 - 1 / p))
+    at_point = depth**2 * math.log(math.e * depth)
+
+    def rate(theorem: str, side: str, formula: str, scale: float, *assumed: float) -> Rate:
+        return Rate(theorem, side, formula, scale * ensemble.gain, n / max(assumed))
+
+    found = [rate("3.4", "point", *_gaussian_norm_rate(d, dual(p)), at_point)]
+    if p >= 2:
+        found.append(rate("3.6", "lower", growth, size, at_point))
+    along = d * log**2 * (depth ** (4.0 * depth + 10) if depth < 40 else math.inf)
+    if bias:
+        far = d * depth**4 * (log * log_deep) ** 2
+        if p >= 2:
+            found.append(rate("6.7", "lower", growth, size, far))
+        found.append(rate("6.6", "lower", "sqrt(d/L)", math.sqrt(d / depth), along, far * depth))
+        formula, factor = f"{growth} (sqrt(L) + sqrt(ln(spread N/d)))", math.sqrt(depth) + math.sqrt(log_spread)
+        near = d * (depth * max(depth, log_spread)) ** 2 * log
+        found.append(rate("6.4", "upper", formula, size * factor, near, far / depth))
+    else:
+        found.append(rate("5.1", "lower", "sqrt(d/L)", math.sqrt(d / depth), along))
+        assumed = d * (depth**3 * log**2 + depth**2 * log**3)
+        found.append(rate("4.2", "upper", f"{growth} sqrt(ln(N/d))", size * math.sqrt(log), assumed))
+    if depth == 1:
+        found += [rate("6.8", side, growth, size, d * log**4) for side in ("lower", "upper")]
+    return found
+
+
+def _ln(value: float) -> float:
+    return max(math.log(value), 1.0)
+
+
+def _gaussian_norm_rate(d: int, q: float) -> tuple[str, float]:
+    """The three regimes of a Gaussian vector's q-norm ([D] 3.5), where q is dual to p."""
+    if q <= 2:
+        return "d^(1-1/p)", d ** (1 / q)
+    if q < math.log(d):
+        return "sqrt(p/(p-1)) d^(1-1/p)", math.sqrt(q) * d ** (1 / q)
+    return "sqrt(ln d)", math.sqrt(_ln(d))
