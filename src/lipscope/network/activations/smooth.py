@@ -40,3 +40,18 @@ class Tanh(Smooth):
 
     def derivative(self, z: Array) -> Array:
         return 1 - self.value(z) ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class Elu(Smooth):
+    name = "elu"
+    turns = (0.0,)
+    alpha: float = 1.0
+
+    def value(self, z: Array) -> Array:
+        xp = namespace(z)
+        return xp.where(z > 0, z, self.alpha * xp.expm1(-xp.abs(z)))
+
+    def derivative(self, z: Array) -> Array:
+        xp = namespace(z)
+        return xp.where(z > 0, 1.0, self.alpha * xp.exp(-xp.abs(z)))

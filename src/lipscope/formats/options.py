@@ -1,0 +1,81 @@
+"""The keywords of `load`, checked and in one form."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from lipscope.network.arrays import as_floats
+from lipscope.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Options:
+    """Every field is a JSON value, and None where it was not given."""
+
+    activation: Any = None
+    prefix: Any = None
+    transposed: bool | None = None
+    input: Any = None
+    output: Any = None
+    fix: Any = None
+    input_shape: Any = None
+    input_scale: Any = None
+    output_scale: Any = None
+
+    @classmethod
+    def of(cls, **given: Any) -> "Options":
+        return cls(**{name: _FORMS[name](value, name) for name, value in given.items() if value is not None})
+
+    def given(self) -> dict[str, Any]:
+        return {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
+
+
+def listed(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def spelled(name: str, value: str) -> str:
+    """An option as the command line and Python take it, for messages."""
+    return f"--{name.replace('_', '-')} {value} (in Python, {name}=)"
+
+
+def _names(value: Any, option: str) -> Any:
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, list | tuple) or not value or not all(isinstance(name, str) for name in value):
+        raise InputError(f"{option} must be a name or a list of names, not {value!r}.")
+    return list(value)
+
+
+def _flag(value: Any, option: str) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{option} must be True or False, not {value!r}.")
+    return value
+
+
+def _numbers(value: Any, option: str) -> Any:
+    return as_floats(value, option).tolist()
+
+
+def _values(value: Any, option: str) -> Any:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{option} must map each input's name to its values, as in {{'goal': [0, 1]}}.")
+    return {str(name): _numbers(numbers, f"The fixed value of {name!r}") for name, numbers in value.items()}
+
+
+def _shapes(value: Any, option: str) -> Any:
+    if isinstance(value, Mapping):
+        return {str(name): _shapes(shape, option) for name, shape in value.items()}
+    sizes = as_floats(value, option).ravel()
+    if (sizes < 1).any() or (sizes % 1).any():
+        raise InputError(f"{option} must be positive whole numbers, not {value!r}.")
+    return [int(size) for size in sizes]
+
+
+_FORMS = {
+    **dict.fromkeys(["activation", "prefix", "input", "output"], _names),
+    **dict.fromkeys(["input_scale", "output_scale"], _numbers),
+    "transposed": _flag,
+    "fix": _values,
+    "input_shape": _shapes,
+}

@@ -1,0 +1,79 @@
+"""A model as every reader hands it over: named tensors, and the steps that compute them."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lipscope.network.arrays import Floats
+from lipscope.network.tensors.builder import Shape
+from lipscope.network.tensors.limits import MAX_STEPS
+from lipscope.runtime.errors import ModelError
+
+Runner = Callable[[Mapping[str, Floats], Sequence[str]], Sequence[Any]]  # from given tensors to wanted ones
+Declared = tuple[int | None, ...] | None  # a shape whose sizes, or even whose rank, may be left open
+
+JUMPS = "jumps, so the model has no finite Lipschitz constant"
+UNKNOWN = "is not supported"
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One operator. `rule` maps its inputs' values to its outputs', or is the reason why there is no such rule."""
+
+    operator: str
+    inputs: Sequence[str]  # an empty name is an input that was left out, whose value is None
+    outputs: Sequence[str]
+    rule: Callable[..., Any] | str
+    shape_only: bool = False  # whether the rule looks only at its inputs' shapes
+
+
+@dataclass
+class Program:
+    format: str
+    inputs: dict[str, Declared]
+    outputs: list[str]
+    steps: list[Step]
+    shapes: Callable[[Mapping[str, Shape]], Mapping[str, Shape]] = dict  # what the source knows, given its inputs'
+    run: Runner | None = None  # the source itself, to compare with
+    notes: list[str] = field(default_factory=list)
+
+    def needed(self, wanted: Sequence[str], given: Collection[str]) -> list[Step]:
+        """The steps that lead from the given tensors to the wanted ones, in an order that can be run."""
+        if len(self.steps) > MAX_STEPS:
+            raise ModelError(f"The model has {len(self.steps):,} operators; the limit is {MAX_STEPS:,}.")
+        makers: dict[str, Step | None] = dict.fromkeys(self.inputs)
+        for step in self.steps:
+            for name in filter(None, step.outputs):
+                if name in makers:
+                    raise ModelError(f"The model defines the tensor {name!r} twice. Export it again.")
+                makers[name] = step
+        order: dict[Step, None] = {}
+        begun: set[Step] = set()
+        pending = [(name, False) for name in reversed(wanted)]
+        while pending:
+            name, ready = pending.pop()
+            if name not in makers:
+                raise ModelError(f"The model uses a tensor {name!r} that nothing defines. Export it again.")
+            if name in given or (maker := makers[name]) is None or maker in order:
+                continue
+            if ready:
+                order[maker] = None
+            elif maker in begun:
+                raise ModelError(f"The model has a cycle through {name!r}. Only feed-forward models can be read.")
+            else:
+                begun.add(maker)
+                pending += [(name, True), *((source, False) for source in reversed(maker.inputs) if source)]
+        return list(order)
+
+
+class Chain:
+    """Builds the program of a format that is only a list of layers."""
+
+    def __init__(self, format: str, shape: Declared, name: str = "input") -> None:
+        self.program = Program(format, {name: shape}, [name], [])
+
+    def then(self, name: str, operator: str, rule: Callable[..., Any] | str, *arguments: Any) -> None:
+        """Append `rule(the last tensor, *arguments)`."""
+        bound = rule if isinstance(rule, str) else lambda x: rule(x, *arguments)
+        self.program.steps.append(Step(operator, self.program.outputs, [name], bound))
+        self.program.outputs = [name]

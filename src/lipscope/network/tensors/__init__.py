@@ -1,0 +1,1 @@
+"""Shaped tensors whose operations lay down flat layers. Every reader lowers its operators to these."""

@@ -1,0 +1,157 @@
+"""Tensors that do not depend on the input, with a bound on the rounding of any arithmetic done on them.
+
+The arithmetic avoids BLAS and fixes the order of sums, so that every machine computes the same weights.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lipscope.network.activations.base import Activation
+from lipscope.network.activations.piecewise import Piecewise
+from lipscope.network.arrays import Floats
+from lipscope.network.rounding import EPS, TINY, up
+from lipscope.network.tensors.limits import Unsupported, checked
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """Whole numbers, truth values, or float64 values that are within `error` of the model's."""
+
+    value: NDArray[Any]
+    error: Floats | None = None  # None is exact
+
+    @classmethod
+    def of(cls, values: Any) -> "Constant":
+        array = np.asarray(values)
+        if array.dtype.kind in "cOSUMm":
+            raise Unsupported(f"holds values of type {array.dtype}, which are not real numbers")
+        return cls(array if array.dtype.kind in "biu" else array.astype(np.float64, copy=False))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
+    @property
+    def size(self) -> int:
+        return self.value.size
+
+    @property
+    def is_whole(self) -> bool:
+        return self.value.dtype.kind in "biu"
+
+    @property
+    def radius(self) -> Any:
+        return 0.0 if self.error is None else self.error
+
+    def exactly(self) -> NDArray[Any]:
+        """The values, for a use that cannot allow for rounding."""
+        if self.error is not None:
+            raise Unsupported("needs an exact constant, and this one is computed with rounding")
+        return self.value
+
+    def finite(self) -> Floats:
+        """The values, for use as weights."""
+        if not (np.isfinite(self.value).all() and np.isfinite(self.radius).all()):
+            raise Unsupported("has NaN or infinite weights")
+        return np.asarray(self.value, dtype=np.float64, order="C")
+
+    def relative_error(self) -> float:
+        """The largest error as a fraction of its entry."""
+        if self.error is None:
+            return 0.0
+        inexact = self.error > 0
+        return float(up(np.max(self.error[inexact] / np.abs(self.value[inexact]), initial=0.0)))
+
+    def rearranged(self, move: Callable[[Any], Any]) -> "Constant":
+        return _within(move(self.value), 0.0 if self.error is None else move(self.error))
+
+    def __add__(self, other: "Constant") -> "Constant":
+        checked(np.broadcast_shapes(self.shape, other.shape))
+        a, b = self.value, other.value
+        total = a + b
+        if self.is_whole and other.is_whole:
+            return Constant(np.asarray(total))
+        part = total - a
+        lost = (a - (total - part)) + (b - part)  # exactly, by Knuth's two-sum
+        return _within(total, np.abs(lost) + self.radius + other.radius)
+
+    def __mul__(self, other: "Constant") -> "Constant":
+        checked(np.broadcast_shapes(self.shape, other.shape))
+        a, b = self.value, other.value
+        product = a * b
+        if self.is_whole and other.is_whole:
+            return Constant(np.asarray(product))
+        exact = ((a.astype(np.float32) == a) & (b.astype(np.float32) == b)) | (np.abs(a) == 1) | (np.abs(b) == 1)
+        error = np.abs(a) * other.radius + self.radius * (np.abs(b) + other.radius)
+        error = error + np.where(exact, 0.0, EPS * np.abs(product))
+        zero = ((a == 0) & (self.radius == 0)) | ((b == 0) & (other.radius == 0))
+        return _within(product, error + TINY * (~zero & (np.abs(product) < TINY / EPS)))
+
+    def reciprocal(self) -> "Constant":
+        size, inverse = np.abs(self.value), 1 / self.value
+        if not (size > 2 * self.radius).all():
+            raise Unsupported("divides by zero")
+        rounding = np.where(np.frexp(size)[0] == 0.5, 0.0, 4 * EPS)
+        return _within(inverse, np.abs(inverse) * (rounding + 2 * self.radius / size))
+
+    def sqrt(self) -> "Constant":
+        root = np.sqrt(self.value.astype(np.float64))
+        exact = (root.astype(np.float32) == root) & (root * root == self.value)
+        moved = np.where(root > 0, self.radius / root, np.sqrt(self.radius))
+        return _within(root, np.where(exact, 0.0, EPS * root) + moved)
+
+    def summed(self) -> "Constant":
+        """The sum along the first axis."""
+        rest = self
+        while (count := len(rest.value)) > 1:
+            half = (count + 1) // 2
+            padding = [(0, count % 2)] + [(0, 0)] * (rest.value.ndim - 1)
+            rest = rest.rearranged(lambda a, padding=padding: np.pad(a, padding))  # type: ignore[misc]
+            rest = rest[:half] + rest[half:]
+        return rest[0]
+
+    def __getitem__(self, index: Any) -> "Constant":
+        return self.rearranged(lambda a: a[index])
+
+    def __matmul__(self, other: "Constant") -> "Constant":
+        """The product of matrices (..., m, k) and (..., k, n)."""
+        (a, b), inner = (self.finite(), other.finite()), self.shape[-1]
+        total = np.zeros(checked((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])))
+        for k in range(inner):
+            total += a[..., :, k, None] * b[..., None, k, :]
+        left, right = np.abs(a) + self.radius, np.abs(b) + other.radius
+        error = (np.abs(a) * (inner + 1) * EPS + self.radius) @ right + left @ (np.zeros_like(b) + other.radius)
+        return _within(total, up(error, inner))
+
+    def activated(self, activation: Activation) -> "Constant":
+        z = self.finite().ravel()
+        value = activation.value(z)
+        steepest = np.abs(activation.slopes(np.full(len(z), -np.inf), np.full(len(z), np.inf))).max(0)
+        moved = (steepest * np.ravel(self.radius)).reshape(self.shape)
+        if isinstance(activation, Piecewise):
+            kept = (value == z) | (value == -z) | (activation.derivative(z) == 0)
+            error = np.where(kept, 0.0, activation.error(z, value))
+            return _within(value.reshape(self.shape), error.reshape(self.shape) + moved)
+        return _coarse(value.reshape(self.shape), activation.error(z, value).reshape(self.shape) + moved)
+
+    def monotone(self, function: Callable[[Floats], Floats]) -> "Constant":
+        """Apply a monotone function of the maths library."""
+        z, value = self.finite(), function(self.finite())
+        ends = [np.nextafter(z + side * self.radius, side * np.inf) for side in (-1, 1) if self.error is not None]
+        moved = sum(np.abs(function(end) - value) for end in ends)
+        return _coarse(value, 2 * moved + 16 * EPS * np.abs(value) + TINY)
+
+
+def _within(value: Any, error: Any) -> Constant:
+    value = np.asarray(value)
+    return Constant(value, np.broadcast_to(error * (1 + 8 * EPS), value.shape) if np.any(error) else None)
+
+
+def _coarse(value: Floats, error: Floats) -> Constant:
+    """Keep 32 bits, since maths libraries differ in the last few."""
+    fraction, exponent = np.frexp(value)
+    return _within(np.ldexp(np.round(fraction * 2.0**32), exponent - 32), error + 2.0**-32 * np.abs(value))

@@ -1,0 +1,115 @@
+"""Operations that move entries without computing on them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from lipscope.network.arrays import Ints
+from lipscope.network.maps.sparse import Sparse
+from lipscope.network.tensors.builder import Shape, Tensor, Value, builder_of
+from lipscope.network.tensors.constant import Constant
+from lipscope.network.tensors.limits import Unsupported, checked
+
+
+def rearrange(x: Any, move: Callable[[Any], Any]) -> Any:
+    """Apply a NumPy function that selects, repeats or reorders entries, and may insert zeros."""
+    if isinstance(x, Constant):
+        return x.rearranged(move)
+    places = np.asarray(move(_places(x)))
+    shape = checked(places.shape)
+    if not places.size:
+        return Constant(np.zeros(shape))
+    if places.size == x.size and np.array_equal(places.ravel(), _places(x).ravel()):
+        return x if shape == x.shape else replace(x, shape=shape, origin=())
+    return x.through(Sparse.gather(places.ravel() - 1, x.size), shape)
+
+
+def reshape(x: Any, shape: Sequence[int]) -> Any:
+    return rearrange(x, lambda a: a.reshape(shape))
+
+
+def transpose(x: Any, order: Sequence[int] | None = None) -> Any:
+    return rearrange(x, lambda a: a.transpose(order))
+
+
+def move_axis(x: Any, source: Any, destination: Any) -> Any:
+    return rearrange(x, lambda a: np.moveaxis(a, source, destination))
+
+
+def broadcast(x: Any, shape: Sequence[int]) -> Any:
+    return rearrange(x, lambda a: np.broadcast_to(a, checked(shape)))
+
+
+def tile(x: Value, repeats: Sequence[int]) -> Value:
+    checked([x.size, *repeats])
+    return rearrange(x, lambda a: np.tile(a, repeats))
+
+
+def take(x: Any, index: Any, axis: int) -> Any:
+    """Select along one axis with a slice, a whole number or an array of them."""
+    axis = normalize_axis_index(axis, len(x.shape))
+    checked([*x.shape[:axis], *np.shape(index), *x.shape[axis + 1 :]])
+    return rearrange(x, lambda a: a[(slice(None),) * axis + (index,)])
+
+
+def split(x: Value, sizes: Sequence[int], axis: int) -> list[Value]:
+    if sum(sizes) != x.shape[axis] or min(sizes) < 0:
+        raise Unsupported(f"splits an axis of {x.shape[axis]} into parts of {list(sizes)}")
+    return [take(x, slice(end - size, end), axis) for size, end in zip(sizes, np.cumsum(sizes))]
+
+
+def chunks(length: int, size: int) -> list[int]:
+    """The sizes of parts of `size` entries, the last of which may be shorter."""
+    return [min(size, length - start) for start in range(0, length, size)]
+
+
+def concatenate(values: Sequence[Value], axis: int) -> Value:
+    checked([sum(value.size for value in values)])
+    if len(values) == 1:
+        return values[0]
+    return merge(values, lambda *arrays: np.concatenate(arrays, axis))
+
+
+def merge(values: Sequence[Value], move: Callable[..., Any]) -> Value:
+    """Like `rearrange`, for a function of several arrays."""
+    parts = [Constant(np.broadcast_to(0.0, v.shape)) if isinstance(v, Tensor) else v for v in values]
+    fixed = Constant(np.asarray(move(*(part.value for part in parts))))
+    if any(part.error is not None for part in parts):
+        fixed = Constant(fixed.value, move(*(np.broadcast_to(part.radius, part.shape) for part in parts)))
+    terms = []
+    for position, x in enumerate(values):
+        if isinstance(x, Tensor):
+            places = move(*(_places(v) if i == position else np.broadcast_to(0, v.shape) for i, v in enumerate(values)))
+            if places.any():
+                terms.append((x, Sparse.gather(places.ravel() - 1, x.size)))
+    return builder_of(values).add(terms, fixed.shape, fixed) if terms else fixed
+
+
+def pad(x: Any, widths: Sequence[Sequence[int]], mode: Any = "constant", fill: Value | None = None) -> Any:
+    """Add entries before and after each axis as `numpy.pad` does, or remove them where a width is negative."""
+    if mode not in ("constant", "reflect", "edge", "wrap"):
+        raise Unsupported(f"has the unknown padding mode {mode!r}")
+    checked(n + max(a, 0) + max(b, 0) for n, (a, b) in zip(x.shape, widths, strict=True))
+    kept = tuple(slice(max(-a, 0), n - max(-b, 0)) for n, (a, b) in zip(x.shape, widths))
+
+    def move(array: Any) -> Any:
+        return np.pad(array[kept], np.maximum(widths, 0), mode)
+
+    if mode != "constant" or fill is None or (isinstance(fill, Constant) and not fill.exactly().any()):
+        return rearrange(x, move)
+    inside = move(np.ones(x.shape, bool))
+    return merge([x, fill], lambda array, outside: np.where(inside, move(array), outside.ravel()[0]))
+
+
+def along(values: Value, x: Value, axis: int = 1) -> Any:
+    """Shape one value per channel so that it broadcasts against `x`."""
+    shape: Shape = values.shape if len(values.shape) > 1 else (-1,) + (1,) * (len(x.shape) - axis - 1)
+    return reshape(values, shape)
+
+
+def _places(x: Value) -> Ints:
+    """Each entry's position, counting from 1 so that 0 can mean none."""
+    return np.arange(1, x.size + 1).reshape(x.shape)
