@@ -6,14 +6,12 @@ from typing import Any
 
 from lipscope.network.arrays import Floats
 from lipscope.network.tensors.builder import Shape
+from lipscope.network.tensors.constant import Constant
 from lipscope.network.tensors.limits import MAX_STEPS
 from lipscope.runtime.errors import ModelError
 
 Runner = Callable[[Mapping[str, Floats], Sequence[str]], Sequence[Any]]  # from given tensors to wanted ones
 Declared = tuple[int | None, ...] | None  # a shape whose sizes, or even whose rank, may be left open
-
-JUMPS = "jumps, so the model has no finite Lipschitz constant"
-UNKNOWN = "is not supported"
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +23,7 @@ class Step:
     outputs: Sequence[str]
     rule: Callable[..., Any] | str
     shape_only: bool = False  # whether the rule looks only at its inputs' shapes
+    reference: Callable[..., Sequence[Any]] | None = None  # the source's own version, on arrays
 
 
 @dataclass
@@ -64,6 +63,16 @@ class Program:
                 begun.add(maker)
                 pending += [(name, True), *((source, False) for source in reversed(maker.inputs) if source)]
         return list(order)
+
+    def by_steps(self, given: Mapping[str, Floats], wanted: Sequence[str]) -> list[Any]:
+        """Run the source one operator at a time, in float64."""
+        arrays: dict[str, Any] = {"": None, **given}
+        for step in self.needed(wanted, given):
+            run: Any = step.reference or (lambda step=step: [step.rule().value])
+            for name, result in zip(step.outputs, run(*(arrays[name] for name in step.inputs))):
+                if name not in arrays:
+                    arrays[name] = Constant.of(result).value
+        return [arrays[name] for name in wanted]
 
 
 class Chain:

@@ -1,20 +1,29 @@
 """Curved activations. Each gives its value, its derivative and where the derivative turns."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
+from scipy import special
 
 from lipscope.network.activations.base import Activation
 from lipscope.network.arrays import Array, Floats, namespace
 from lipscope.network.rounding import EPS
 
-FAR = 1e4  # every derivative here is within the slack of its limit beyond this
+FAR = 1e100  # stands in for an infinite end of an interval
+TAIL = 60.0  # exp(-TAIL) is far below the slack, yet no subnormal in float32
 SLACK = 64 * EPS  # covers the library's error in a derivative of size about 1, and a turn known to 1e-8
 
 
 class Smooth(Activation):
-    """The derivative is monotone between its turns, so its range is found at them and at the interval's ends."""
+    """The derivative is monotone between its turns and kinks, so its range is found at them and at the ends.
+
+    At a kink, `derivative` is the one from the left.
+    """
+
+    limits: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # exact bounds on the slope, which slack never passes
 
     @property
     @abstractmethod
@@ -22,18 +31,43 @@ class Smooth(Activation):
         """Every local extreme of the derivative."""
 
     def slopes(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-        left, right = self.derivative(np.clip(lower, -FAR, FAR)), self.derivative(np.clip(upper, -FAR, FAR))
-        least, most = np.minimum(left, right), np.maximum(left, right)
-        for turn in self.turns:
-            slope = np.where((lower <= turn) & (turn <= upper), self.derivative(np.array(turn)), left)
+        upper = np.clip(upper, -FAR, FAR)
+        lower = np.minimum(np.nextafter(np.clip(lower, -FAR, FAR), np.inf), upper)  # past a kink at the lower end
+        least = most = self.derivative(upper)
+        for point in (-FAR, *self.turns, *self.kinks, *np.nextafter(self.kinks, np.inf)):
+            slope = self.derivative(np.clip(point, lower, upper))
             least, most = np.minimum(least, slope), np.maximum(most, slope)
-        return least - SLACK, most + SLACK
+        slack = SLACK * np.maximum(np.maximum(most, -least), 1)
+        return np.maximum(least - slack, self.limits[0]), np.minimum(most + slack, self.limits[1])
+
+
+def decay(z: Array) -> Array:
+    """exp(-|z|), to within exp(-TAIL)."""
+    xp = namespace(z)
+    return xp.exp(-xp.abs(xp.clip(z, -TAIL, TAIL)))
+
+
+def logistic(z: Array) -> tuple[Array, Array]:
+    """The sigmoid and its derivative."""
+    small = decay(z)
+    large = 1 / (1 + small)
+    return namespace(z).where(z > 0, large, small * large), small * large * large
+
+
+def erf(z: Array) -> Array:
+    return special.erf(z) if namespace(z) is np else z.erf()
+
+
+def bell(z: Array) -> Array:
+    """exp(-z^2), to within exp(-TAIL)."""
+    return decay(namespace(z).clip(z, -TAIL, TAIL) ** 2)
 
 
 @dataclass(frozen=True, eq=False)
 class Tanh(Smooth):
     name = "tanh"
     turns = (0.0,)
+    limits = (0.0, 1.0)
 
     def value(self, z: Array) -> Array:
         return namespace(z).tanh(z)
@@ -43,15 +77,113 @@ class Tanh(Smooth):
 
 
 @dataclass(frozen=True, eq=False)
-class Elu(Smooth):
-    name = "elu"
+class Sigmoid(Smooth):
+    name = "sigmoid"
     turns = (0.0,)
-    alpha: float = 1.0
+    limits = (0.0, 0.25)
+
+    def value(self, z: Array) -> Array:
+        return logistic(z)[0]
+
+    def derivative(self, z: Array) -> Array:
+        return logistic(z)[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Erf(Smooth):
+    name = "erf"
+    turns = (0.0,)
+    limits = (0.0, math.inf)
+
+    def value(self, z: Array) -> Array:
+        return erf(z)
+
+    def derivative(self, z: Array) -> Array:
+        return 2 / math.sqrt(math.pi) * bell(z)
+
+
+@dataclass(frozen=True, eq=False)
+class Softsign(Smooth):
+    """z / (1 + |z|)."""
+
+    name = "softsign"
+    turns = (0.0,)
+    limits = (0.0, 1.0)
+
+    def value(self, z: Array) -> Array:
+        return z / (1 + abs(z))
+
+    def derivative(self, z: Array) -> Array:
+        return (1 / (1 + abs(z))) ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class Softplus(Smooth):
+    """log(1 + exp(z))."""
+
+    name = "softplus"
+    turns = ()
+    limits = (0.0, 1.0)
 
     def value(self, z: Array) -> Array:
         xp = namespace(z)
-        return xp.where(z > 0, z, self.alpha * xp.expm1(-xp.abs(z)))
+        return xp.where(z > 0, z, 0.0) + xp.log1p(decay(z))
 
     def derivative(self, z: Array) -> Array:
+        return logistic(z)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class CappedExp(Smooth):
+    """exp(z) up to zero and its tangent beyond: the exponential of what is known not to be positive."""
+
+    name = "exp"
+    turns = ()
+    limits = (0.0, 1.0)
+
+    def value(self, z: Array) -> Array:
+        return namespace(z).where(z > 0, 1 + z, decay(z))
+
+    def derivative(self, z: Array) -> Array:
+        return namespace(z).where(z > 0, 1.0, decay(z))
+
+
+@dataclass(frozen=True, eq=False)
+class Elu(Smooth):
+    """`gain` times z above zero and `alpha (exp(z) - 1)` below: also SELU. Neither number is negative."""
+
+    name = "elu"
+    turns = ()
+    limits = (0.0, math.inf)
+    alpha: float = 1.0
+    gain: float = 1.0
+
+    @property
+    def kinks(self) -> tuple[Any, ...]:
+        return () if self.alpha == 1 else (0.0,)
+
+    def value(self, z: Array) -> Array:
         xp = namespace(z)
-        return xp.where(z > 0, 1.0, self.alpha * xp.exp(-xp.abs(z)))
+        return self.gain * xp.where(z > 0, z, self.alpha * xp.expm1(-xp.abs(z)))
+
+    def derivative(self, z: Array) -> Array:
+        return self.gain * namespace(z).where(z > 0, 1.0, self.alpha * decay(z))
+
+
+@dataclass(frozen=True, eq=False)
+class Sin(Activation):
+    name = "sin"
+
+    def value(self, z: Array) -> Array:
+        return namespace(z).sin(z)
+
+    def derivative(self, z: Array) -> Array:
+        return namespace(z).cos(z)
+
+    def slopes(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        ends = np.clip([lower, upper], -FAR, FAR)
+        cycles = ends / (2 * np.pi)
+        margin = 4 * EPS * (np.abs(cycles).max(0) + 1)
+        peak, trough = (np.ceil(cycles[0] - phase - margin) <= cycles[1] - phase + margin for phase in (0.0, 0.5))
+        least, most = np.cos(ends).min(0) - SLACK, np.cos(ends).max(0) + SLACK
+        return np.where(trough, -1.0, np.maximum(least, -1)), np.where(peak, 1.0, np.minimum(most, 1))

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from lipscope.network.activations.base import Activation
 from lipscope.network.activations.piecewise import Piecewise
 from lipscope.network.arrays import Floats
+from lipscope.network.maps.base import LinearMap
 from lipscope.network.rounding import EPS, TINY, up
 from lipscope.network.tensors.limits import Unsupported, checked
 
@@ -126,6 +127,11 @@ class Constant:
         left, right = np.abs(a) + self.radius, np.abs(b) + other.radius
         error = (np.abs(a) * (inner + 1) * EPS + self.radius) @ right + left @ (np.zeros_like(b) + other.radius)
         return _within(total, up(error, inner))
+
+    def through(self, linear: LinearMap, shape: tuple[int, ...]) -> "Constant":
+        x = self.finite().ravel()
+        error = linear.spread(np.ravel(self.radius) + linear.error * np.abs(x))
+        return _coarse(linear.apply(x).reshape(shape), error.reshape(shape))
 
     def activated(self, activation: Activation) -> "Constant":
         z = self.finite().ravel()

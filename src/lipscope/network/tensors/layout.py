@@ -110,6 +110,39 @@ def along(values: Value, x: Value, axis: int = 1) -> Any:
     return reshape(values, shape)
 
 
+def whole(values: Any) -> Any:
+    """Sizes, axes or indices as a flat list of whole numbers. None stays None."""
+    if isinstance(values, Tensor):
+        raise Unsupported("takes sizes or positions from the input, so it may jump")
+    if values is None:
+        return None
+    array = np.ravel(values.exactly() if isinstance(values, Constant) else values)
+    if (array % 1).any():
+        raise Unsupported("needs whole numbers")
+    return [int(number) for number in array]
+
+
+def upsample(x: Value, factors: Sequence[int]) -> Value:
+    """Repeat each entry along each axis."""
+    shape = checked(n * factor for n, factor in zip(x.shape, factors, strict=True))
+    return rearrange(x, lambda a: a[np.ix_(*(np.arange(n) // factor for n, factor in zip(shape, factors)))])
+
+
+def blocks_to_space(x: Value, size: int, *, channels_first: bool = True) -> Value:
+    """Pixel shuffle: spread groups of channels over square blocks of positions."""
+    n, _, height, width = x.shape
+    parts, order = ((-1, size, size), (0, 1, 4, 2, 5, 3)) if channels_first else ((size, size, -1), (0, 3, 4, 1, 5, 2))
+    return reshape(transpose(reshape(x, (n, *parts, height, width)), order), (n, -1, height * size, width * size))
+
+
+def space_to_blocks(x: Value, size: int, *, channels_first: bool = True) -> Value:
+    """The inverse of `blocks_to_space`."""
+    n, channels, height, width = x.shape
+    blocks = reshape(x, (n, channels, height // size, size, width // size, size))
+    order = (0, 1, 3, 5, 2, 4) if channels_first else (0, 3, 5, 1, 2, 4)
+    return reshape(transpose(blocks, order), (n, -1, height // size, width // size))
+
+
 def _places(x: Value) -> Ints:
     """Each entry's position, counting from 1 so that 0 can mean none."""
     return np.arange(1, x.size + 1).reshape(x.shape)

@@ -1,0 +1,133 @@
+"""Rules for the ONNX operators that make constants, move entries, or compute with shapes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from lipscope.network.tensors import layout
+from lipscope.network.tensors.builder import Tensor, Value
+from lipscope.network.tensors.constant import Constant
+from lipscope.network.tensors.layout import whole
+from lipscope.network.tensors.limits import JUMPS, Unsupported, checked
+
+FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+
+
+def constant(
+    *,
+    value: Any = None,
+    value_float: Any = None,
+    value_floats: Any = None,
+    value_int: Any = None,
+    value_ints: Any = None,
+) -> Value:
+    (given,) = (item for item in (value, value_float, value_floats, value_int, value_ints) if item is not None)
+    return Constant.of(given)
+
+
+def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "") -> Value:
+    """A change of precision is no step in exact arithmetic, but stored weights are rounded as the model rounds them."""
+    if to in FLOATS and (isinstance(x, Tensor) or x.error is not None):
+        return x
+    if isinstance(x, Tensor):
+        raise Unsupported(JUMPS)
+    return Constant.of(x.exactly().astype(helper.tensor_dtype_to_np_dtype(to)))
+
+
+def cast_like(x: Value, like: Value, *, saturate: int = 1) -> Value:
+    if isinstance(like, Constant) and like.is_whole:
+        return cast(x, to=helper.np_dtype_to_tensor_dtype(like.value.dtype))
+    return cast(x, to=TensorProto.DOUBLE)
+
+
+def reshape(x: Value, shape: Any, *, allowzero: int = 0) -> Value:
+    return layout.reshape(x, [n if n or allowzero else x.shape[axis] for axis, n in enumerate(whole(shape))])
+
+
+def squeeze(x: Value, axes: Any = None) -> Value:
+    return layout.rearrange(x, lambda a: a.squeeze(tuple(whole(axes) or ()) or None))
+
+
+def split(x: Value, split: Any = None, *, outputs: int, axis: int = 0, num_outputs: int = 0) -> list[Value]:
+    return layout.split(x, whole(split) or layout.chunks(x.shape[axis], math.ceil(x.shape[axis] / outputs)), axis)
+
+
+def slice_(x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Value:
+    starts, index = whole(starts), [slice(None)] * len(x.shape)
+    axes, steps = whole(axes) or range(len(starts)), whole(steps) or [1] * len(starts)
+    for axis, start, end, step in zip(axes, starts, whole(ends), steps, strict=True):
+        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+    return layout.rearrange(x, lambda a: a[tuple(index)])
+
+
+def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return layout.take(x, np.reshape(np.array(whole(indices), int), indices.shape), axis)
+
+
+def pad(x: Value, pads: Any, fill: Any = None, axes: Any = None, *, mode: str = "constant", value: float = 0) -> Value:
+    widths = [[0, 0]] * len(x.shape)
+    for axis, pair in zip(whole(axes) or range(len(x.shape)), np.reshape(whole(pads), (2, -1)).T.tolist(), strict=True):
+        widths[axis] = pair
+    return layout.pad(x, widths, mode, fill if fill and fill.size else Constant.of(value))
+
+
+def range_(start: Constant, limit: Constant, step: Constant) -> Value:
+    (first,), (last,), (gap,) = whole(start), whole(limit), whole(step)
+    checked([len(range(first, last, gap))])
+    return Constant.of(np.arange(first, last, gap, dtype=start.value.dtype))
+
+
+def exact(function: Callable[..., Any]) -> Callable[..., Value]:
+    """The rule of an operator that jumps, and so can be read only where it is applied to constants."""
+
+    def rule(*values: Any) -> Value:
+        if any(isinstance(value, Tensor) for value in values):
+            raise Unsupported(JUMPS)
+        checked(np.broadcast_shapes(*(value.shape for value in values)))
+        return Constant.of(function(*(value.exactly() for value in values)))
+
+    return rule
+
+
+def product(x: Value, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
+    if isinstance(x, Tensor) or not x.is_whole or noop_with_empty_axes:
+        raise Unsupported("is supported only on whole numbers that do not depend on the input")
+    return Constant.of(x.value.prod(tuple(whole(axes) or ()) or None, keepdims=bool(keepdims)))
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    "Constant": constant,
+    "ConstantOfShape": lambda shape, *, value=0.0: layout.broadcast(Constant.of(np.ravel(value)[0]), whole(shape)),
+    "Shape": lambda x, *, start=0, end=None: Constant(np.array(x.shape[start:end], np.int64)),
+    "Size": lambda x: Constant.of(x.size),
+    "Range": range_,
+    "Identity": lambda x: x,
+    "Cast": cast,
+    "CastLike": cast_like,
+    "Reshape": reshape,
+    "Flatten": lambda x, *, axis=1: layout.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))),
+    "Squeeze": squeeze,
+    "Unsqueeze": lambda x, axes: layout.rearrange(x, lambda a: np.expand_dims(a, tuple(whole(axes)))),
+    "Transpose": lambda x, *, perm=None: layout.transpose(x, perm),
+    "Concat": lambda *values, axis: layout.concatenate(values, axis),
+    "Split": split,
+    "Slice": slice_,
+    "Gather": gather,
+    "ai.onnx.ml.ArrayFeatureExtractor": lambda x, indices: layout.take(x, np.array(whole(indices), int), -1),
+    "Pad": pad,
+    "Expand": lambda x, shape: layout.broadcast(x, np.broadcast_shapes(x.shape, tuple(whole(shape)))),
+    "Tile": lambda x, repeats: layout.tile(x, whole(repeats)),
+    "ReduceProd": product,
+    "Mod": lambda a, b, *, fmod=0: exact(np.fmod if fmod else np.mod)(a, b),
+    "Sign": exact(np.sign),
+    "Floor": exact(np.floor),
+    "Ceil": exact(np.ceil),
+    "Round": exact(np.rint),
+    "Equal": exact(np.equal),
+    "Not": exact(np.logical_not),
+    "And": exact(np.logical_and),
+    "Or": exact(np.logical_or),
+}
