@@ -5,6 +5,7 @@ import sys
 import typer
 
 from lipscope.cli.output import BAD_INPUT, warn
+from lipscope.cli.study import study
 from lipscope.runtime.errors import LipscopeError
 
 app = typer.Typer(
@@ -22,6 +23,9 @@ def lipscope() -> None:
 
     Exit codes: 0 done, 1 a claim is refuted, 2 bad input, 3 undecided.
     """
+
+
+app.command()(study)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from lipscope.runtime.text import jsonable, printable
@@ -19,3 +20,9 @@ def warn(text: str) -> None:
 
 def say_json(value: Any) -> None:
     print(json.dumps(jsonable(value), allow_nan=False))
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    """Rows of text, with their columns lined up."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

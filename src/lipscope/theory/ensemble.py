@@ -43,7 +43,7 @@ class Ensemble:
     init: str = "paper"
 
     @classmethod
-    def of(cls, d: int, width: Widths, depth: int | None, outputs: int = 1, init: str = "paper") -> "Ensemble":
+    def of(cls, d: int, width: Widths | None, depth: int | None, outputs: int = 1, init: str = "paper") -> "Ensemble":
         """Check a user's sizes: one width and a depth, or a width for each hidden layer."""
         if not isinstance(init, str) or init not in SCHEMES:
             raise InputError(f"Unknown initialisation {init!r}. Choose from {', '.join(SCHEMES)}.")

@@ -54,7 +54,7 @@ def rates(
         raise InputError(f"The spread, lambda C_tau, must be at least 1, not {spread}.")
     d, n, depth = ensemble.inputs, ensemble.width, ensemble.depth
     log, log_deep, log_spread = _ln(n / d), _ln(n / (d * depth)), _ln(spread * n / d)
-    growth, size = ("sqrt(d)", math.sqrt(d)) if p <= 2 else ("d" if p == math.inf else "d^(1-1/p)", d ** (1 - 1 / p))
+    order, size = "sqrt(d)" if p <= 2 else "d" if p == math.inf else "d^(1-1/p)", growth(d, p)
     at_point = depth**2 * math.log(math.e * depth)
 
     def rate(theorem: str, side: str, formula: str, scale: float, *assumed: float) -> Rate:
@@ -62,23 +62,28 @@ def rates(
 
     found = [rate("3.4", "point", *_gaussian_norm_rate(d, dual(p)), at_point)]
     if p >= 2:
-        found.append(rate("3.6", "lower", growth, size, at_point))
+        found.append(rate("3.6", "lower", order, size, at_point))
     along = d * log**2 * (depth ** (4.0 * depth + 10) if depth < 40 else math.inf)
     if bias:
         far = d * depth**4 * (log * log_deep) ** 2
         if p >= 2:
-            found.append(rate("6.7", "lower", growth, size, far))
+            found.append(rate("6.7", "lower", order, size, far))
         found.append(rate("6.6", "lower", "sqrt(d/L)", math.sqrt(d / depth), along, far * depth))
-        formula, factor = f"{growth} (sqrt(L) + sqrt(ln(spread N/d)))", math.sqrt(depth) + math.sqrt(log_spread)
+        formula, factor = f"{order} (sqrt(L) + sqrt(ln(spread N/d)))", math.sqrt(depth) + math.sqrt(log_spread)
         near = d * (depth * max(depth, log_spread)) ** 2 * log
         found.append(rate("6.4", "upper", formula, size * factor, near, far / depth))
     else:
         found.append(rate("5.1", "lower", "sqrt(d/L)", math.sqrt(d / depth), along))
         assumed = d * (depth**3 * log**2 + depth**2 * log**3)
-        found.append(rate("4.2", "upper", f"{growth} sqrt(ln(N/d))", size * math.sqrt(log), assumed))
+        found.append(rate("4.2", "upper", f"{order} sqrt(ln(N/d))", size * math.sqrt(log), assumed))
     if depth == 1:
-        found += [rate("6.8", side, growth, size, d * log**4) for side in ("lower", "upper")]
+        found += [rate("6.8", side, order, size, d * log**4) for side in ("lower", "upper")]
     return found
+
+
+def growth(d: int, p: float) -> float:
+    """The power of d that the lower and the upper rates share."""
+    return d ** max(0.5, 1 - 1 / p)
 
 
 def _ln(value: float) -> float:

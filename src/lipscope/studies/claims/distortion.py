@@ -1,0 +1,101 @@
+"""What a Gaussian layer does to distances and angles, against the closed forms."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lipscope import theory
+from lipscope.network.arrays import Floats
+from lipscope.network.build import mlp
+from lipscope.network.norms import norm
+from lipscope.studies.design import SEARCHED, Design, Finding, near
+from lipscope.studies.figures import COLOURS, Axes, curve, finish, guide, power_guide
+from lipscope.studies.layers import POPULATION, random_layer, worst_pair
+from lipscope.studies.table import Table
+
+ANGLES = np.array([1e-6, *np.linspace(0, math.pi, 13)[1:]])
+WORST = {"worst_far": "far pairs", "worst_near": "near pairs", "worst_cosine": "cosines"}
+
+
+def trial(m: int, n: int, steps: int, weights: str, seed: int) -> list[dict[str, Any]]:
+    layer = mlp([random_layer(m, n, weights, seed) / math.sqrt(m)], activation=["relu"])
+
+    def ratio(x: Floats, y: Floats) -> Floats:
+        return (norm(layer(x) - layer(y), 2) / np.maximum(norm(x - y, 2), 1e-300)) ** 2
+
+    def gap(x: Floats, y: Floats) -> Floats:
+        return np.abs(ratio(x, y) - 0.5 + theory.phi(x, y)) * (x != y).any(-1)
+
+    def cosine_gap(x: Floats, y: Floats) -> Floats:
+        return np.abs(np.cos(theory.angle(layer(x), layer(y))) - np.cos(theory.angle_map(theory.angle(x, y))))
+
+    scores = gap, lambda x, step: gap(x, x + 1e-6 * step), cosine_gap
+    worst = {name: worst_pair(score, n, steps, seed) for name, score in zip(WORST, scores)}
+    x, across = np.linalg.qr(np.random.default_rng([seed, 1]).standard_normal((max(n, 2), 2))).Q.T[:, :n]
+    y = np.cos(ANGLES)[:, None] * x + np.sin(ANGLES)[:, None] * across
+    columns = ANGLES, ratio(x, y), 0.5 - theory.phi(x, y), theory.angle(layer(x), layer(y))
+    return [dict(zip(("angle", "ratio", "expected", "angle_after"), row)) | worst for row in zip(*columns)]
+
+
+def _widest(table: Table) -> Table:
+    return table.where(m=table["m"].max())
+
+
+def findings(table: Table) -> list[Finding]:
+    wide = _widest(table)
+    errors = wide.adding(
+        ratio=np.abs(wide["ratio"] - wide["expected"]),
+        angle=np.abs(wide["angle_after"] - theory.angle_map(wide["angle"])),
+    )
+    noise = 2 / math.sqrt(wide["m"][0])
+    return [
+        near("squared ratio of near pairs, widest layer", wide.where(angle=ANGLES[0]).mean("ratio"), 0.5, noise),
+        near("squared ratio of opposite pairs, widest layer", wide.where(angle=math.pi).mean("ratio"), 0.25, noise),
+        Finding("mean gap to 1/2 - phi, widest layer", errors.mean("ratio"), most=noise),
+        Finding("mean gap to the angle map, widest layer", errors.mean("angle"), most=noise),
+        *(
+            near(f"exponent of m in the worst gap, {kind}", table.exponent(name, "m"), -0.5, 0.15)
+            for name, kind in WORST.items()
+        ),
+    ]
+
+
+def _against_angle(axes: Axes, table: Table, column: str) -> None:
+    for colour, m in zip(COLOURS[1::-1], (table["m"].min(), table["m"].max())):
+        rows = table.where(m=m)
+        axes.plot(rows["angle"], rows[column], ".", color=colour, markersize=2.5, label=f"$m = {m}$")
+    axes.set_xticks([0, math.pi / 2, math.pi], ["0", r"$\pi/2$", r"$\pi$"])
+
+
+def distances(axes: Axes, table: Table) -> None:
+    _against_angle(axes, table, "ratio")
+    guide(axes, *table.means("expected", "angle"), r"$1/2 - \phi$")
+    finish(axes, "Distances", "angle between unit inputs", "squared ratio", "")
+
+
+def angles(axes: Axes, table: Table) -> None:
+    _against_angle(axes, table, "angle_after")
+    guide(axes, ANGLES, theory.angle_map(ANGLES), "angle map")
+    finish(axes, "Angles", "angle between inputs", "angle between outputs", "")
+
+
+def worst_gaps(axes: Axes, table: Table) -> None:
+    for index, (name, kind) in enumerate(WORST.items()):
+        curve(axes, table, name, "m", kind, index)
+    power_guide(axes, table, "worst_far", "m", -0.5, r"$1/\sqrt{m}$")
+    finish(axes, "The worst pair found", "rows $m$", "gap to the formula")
+
+
+DESIGN = Design(
+    source="[X] 3.1, 3.2, 4.1, 4.2",
+    claim="a Gaussian layer multiplies squared distances by 1/2 - phi(x, y), near and far",
+    trial=trial,
+    grid={"m": [128, 512, 2048, 8192], "n": [4], "steps": [60]},
+    seeds=8,
+    quick={"m": [128, 512, 2048], "steps": [25]},
+    findings=findings,
+    panels=(distances, angles, worst_gaps),
+    size=lambda m, n, **_: m * (n + 8 * POPULATION),
+    caveat=SEARCHED,
+)

@@ -1,0 +1,62 @@
+"""A network with biases against its zero-bias twin, on spheres of growing radius."""
+
+from typing import Any
+
+import numpy as np
+
+from lipscope import theory
+from lipscope.network.norms import norm
+from lipscope.studies.design import Design, Finding, near
+from lipscope.studies.figures import Axes, curve, finish, power_guide
+from lipscope.studies.table import Table
+
+
+def trial(radius: float, d: int, width: int, depth: int, points: int, weights: str, seed: int) -> dict[str, Any]:
+    net = theory.random_network(d, width, depth, "gaussian", seed, bias_scale=(2 / width) ** 0.5, weights=weights)
+    directions = np.random.default_rng([seed, 1]).standard_normal((points, d))
+    x, twin = radius * directions / norm(directions, 2)[:, None], theory.zero_bias(net)
+    flipped = np.mean([own != other for own, other in zip(theory.gates(net, x), theory.gates(twin, x))], axis=(0, 2))
+    gap = norm(theory.formal_gradient(net, x) - theory.formal_gradient(twin, x), 2) / d**0.5
+    return {"flipped": flipped.mean(), "most_flipped": flipped.max(), "gap": gap.mean(), "largest_gap": gap.max()}
+
+
+def _far(table: Table) -> Table:
+    return table.where(table["radius"] >= 4)
+
+
+def findings(table: Table) -> list[Finding]:
+    far = _far(table)
+    return [
+        near("exponent of the radius in the share of flipped gates", far.exponent("flipped", "radius"), -1, 0.15),
+        Finding("the same at the worst point sampled", far.exponent("most_flipped", "radius"), most=-0.3),
+        near("exponent of the radius in the gradient gap", far.exponent("gap", "radius"), -0.5, 0.15),
+        Finding("the same at the worst point sampled", far.exponent("largest_gap", "radius"), most=-0.15),
+    ]
+
+
+def flipped_gates(axes: Axes, table: Table) -> None:
+    curve(axes, table, "most_flipped", "radius", "worst point sampled", 1)
+    curve(axes, table, "flipped", "radius", "mean")
+    power_guide(axes, _far(table), "flipped", "radius", -1, "$1/R$")
+    finish(axes, "Gates that the biases flip", "radius $R$", "share of gates")
+
+
+def gradient_gap(axes: Axes, table: Table) -> None:
+    curve(axes, table, "largest_gap", "radius", "worst point sampled", 1)
+    curve(axes, table, "gap", "radius", "mean")
+    power_guide(axes, _far(table), "gap", "radius", -0.5, r"$1/\sqrt{R}$")
+    finish(axes, "Gap to the zero-bias gradient", "radius $R$", r"$\|\nabla f - \nabla \tilde f\|_2 / \sqrt{d}$")
+
+
+DESIGN = Design(
+    source="[D] 2.14, 6.1, 6.2",
+    claim="far from the origin, biases stop mattering",
+    trial=trial,
+    grid={"radius": [0.25, 1.0, 4.0, 16.0, 64.0, 256.0], "d": [16], "width": [1024], "depth": [3], "points": [1000]},
+    seeds=8,
+    quick={"width": [512], "points": [200]},
+    findings=findings,
+    panels=(flipped_gates, gradient_gap),
+    size=lambda d, width, depth, points, **_: (width + 4 * points) * (d + depth * width),
+    caveat="The worst sampled point is a lower bound on the supremum that the theorems speak of.",
+)

@@ -1,0 +1,67 @@
+"""How the Lipschitz constant grows with the number of inputs, in each norm."""
+
+import math
+from typing import Any
+
+from lipscope import theory
+from lipscope.analysis.lipschitz import lower_bound
+from lipscope.network.norms import dual
+from lipscope.studies.design import SEARCHED, Design, Finding, near
+from lipscope.studies.figures import Axes, curves, finish, guide, power_guide
+from lipscope.studies.table import Table
+from lipscope.theory.rate import growth
+
+
+def trial(d: int, p: float, width: int, depth: int, budget: float, weights: str, seed: int) -> dict[str, Any]:
+    found = lower_bound(theory.random_network(d, width, depth, seed=seed, weights=weights), p=p, budget=budget).value
+    return {
+        "found": found,
+        "over_rate": found / growth(d, p),
+        "at_point": theory.gradient_law(d, width, depth).mean(dual(p)),
+    }
+
+
+def _power(p: float) -> float:
+    return max(0.5, 1 - 1 / p)
+
+
+def findings(table: Table) -> list[Finding]:
+    found = []
+    for p, rows in table.groups("p"):
+        name, exponent = f"exponent of d, p = {p:g}", rows.exponent("found", "d")
+        if p >= 2:
+            found.append(near(name, exponent, _power(p), 0.1))
+        else:  # the rate sets in slowly, so it is enough to leave the fixed point's behind
+            gain = rows.adding(gain=rows["found"] / rows["at_point"]).exponent("gain", "d")
+            found += [
+                Finding(name, exponent, 0.3, 0.6),
+                Finding("its excess over that at a fixed point", gain, 0.1 * (2 - p)),
+            ]
+        found.append(Finding(f"slope found over the rate, p = {p:g}", rows.mean("over_rate")))
+    return found
+
+
+def slopes(axes: Axes, table: Table) -> None:
+    curves(axes, table, "found", "d", "p", "$p = {}$")
+    for index, (p, rows) in enumerate(table.groups("p")):
+        power_guide(axes, rows, "found", "d", _power(p), None if index else r"rate: $\sqrt{d}$ or $d^{1-1/p}$")
+    finish(axes, "The steepest pair found", "inputs $d$", "slope")
+
+
+def gains(axes: Axes, table: Table) -> None:
+    curves(axes, table.adding(gain=table["found"] / table["at_point"]), "gain", "d", "p", "$p = {}$")
+    guide(axes, table.means("found", "d")[0], 1, "a fixed point")
+    finish(axes, "What searching gains", "inputs $d$", "slope found / mean slope at a point", "x")
+
+
+DESIGN = Design(
+    source="[D] 3.6, 4.2, 5.1",
+    claim="the Lipschitz constant grows as sqrt(d) for p <= 2, and as d^(1-1/p) for p >= 2",
+    trial=trial,
+    grid={"d": [8, 16, 32, 64, 128], "p": [1.0, 2.0, math.inf], "width": [512], "depth": [2], "budget": [0.5]},
+    seeds=8,
+    quick={"d": [8, 32, 128], "budget": [0.15]},
+    findings=findings,
+    panels=(slopes, gains),
+    caveat=SEARCHED,
+)

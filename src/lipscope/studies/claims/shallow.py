@@ -1,0 +1,63 @@
+"""One hidden layer, where both ends of the bracket can be proven and often meet."""
+
+import math
+from typing import Any
+
+from lipscope import theory
+from lipscope.analysis.lipschitz import lipschitz
+from lipscope.analysis.results import Status
+from lipscope.studies.design import Design, Finding, near, network_size
+from lipscope.studies.figures import Axes, curves, finish
+from lipscope.studies.table import Table
+from lipscope.theory.rate import growth
+
+
+def trial(d: int, p: float, ratio: int, bias: str, budget: float, weights: str, seed: int) -> dict[str, Any]:
+    net = theory.random_network(d, ratio * d, 1, bias, [seed, d], weights=weights)
+    bracket, rate = lipschitz(net, p=p, budget=budget, workers=1, certificate=False), growth(d, p)
+    ends = {"lower": bracket.lower, "upper": bracket.upper}
+    return (
+        ends
+        | {f"{end}_over_rate": value / rate for end, value in ends.items()}
+        | {"exact": bracket.status == Status.CLOSED}
+    )
+
+
+def findings(table: Table) -> list[Finding]:
+    found = []
+    for p, rows in table.groups("p"):
+        for end in "lower", "upper":
+            column = f"{end}_over_rate"
+            found += [
+                near(f"exponent of d in the {end} end over the rate, p = {p:g}", rows.exponent(column, "d"), 0, 0.15),
+                Finding(f"{end} end over the rate, p = {p:g}", rows.mean(column)),
+            ]
+    return [*found, Finding("share of brackets closed to 0.1%", table.mean("exact"))]
+
+
+def _both_ends(axes: Axes, table: Table, suffix: str) -> None:
+    curves(axes, table, f"lower{suffix}", "d", "p", "lower end, $p = {}$")
+    curves(axes, table, f"upper{suffix}", "d", "p", "upper end, $p = {}$", linestyle="--", fillstyle="none")
+
+
+def brackets(axes: Axes, table: Table) -> None:
+    _both_ends(axes, table, "")
+    finish(axes, f"Proven brackets, $N = {table['ratio'][0]}d$", "inputs $d$", "Lipschitz constant")
+
+
+def constants(axes: Axes, table: Table) -> None:
+    _both_ends(axes, table, "_over_rate")
+    finish(axes, "Against the rate", "inputs $d$", r"constant / $\max(\sqrt{d},\, d^{1-1/p})$", "x")
+
+
+DESIGN = Design(
+    source="[D] 6.8",
+    claim="with one hidden layer, the lower and upper rates match",
+    trial=trial,
+    grid={"d": [2, 4, 8, 16, 32, 64], "p": [1.0, 2.0, math.inf], "ratio": [8], "bias": ["zero"], "budget": [0.4]},
+    seeds=8,
+    quick={"d": [2, 8, 32], "budget": [0.1]},
+    findings=findings,
+    panels=(brackets, constants),
+    size=lambda d, ratio, **_: network_size(d, ratio * d, 3),  # the relaxation holds width x width matrices
+)
