@@ -48,7 +48,7 @@ class Box:
         return bool(np.isfinite(self.lower).all() and np.isfinite(self.upper).all())
 
     def contains(self, x: Floats) -> Bools:
-        return ((self.lower <= x) & (x <= self.upper)).all(-1)
+        return np.asarray(((self.lower <= x) & (x <= self.upper)).all(-1))
 
     def project(self, x: Floats) -> Floats:
         """Move points into the domain."""

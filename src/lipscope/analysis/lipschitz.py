@@ -1,0 +1,138 @@
+"""The Lipschitz constant: both ends, or either alone."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from lipscope.analysis.goal import Goal, unfinished
+from lipscope.analysis.narrowing import Narrowing
+from lipscope.analysis.results import Bound, Bracket, Status
+from lipscope.network.arrays import Backend
+from lipscope.network.domains import Domain
+from lipscope.network.graph import Network
+from lipscope.proof.problem import Problem, Question
+from lipscope.runtime.effort import Effort, Steps, cores, one_blas_thread, whole_number
+from lipscope.runtime.errors import InputError
+from lipscope.search.multipliers import Settings
+from lipscope.search.pairs import pass_work
+from lipscope.search.relaxation import planned_work
+from lipscope.search.witness import WitnessSearch
+
+BUDGET, MAX_PLANNED = 2.0, 100.0  # the default budget, and the most that a large network's relaxation adds to it
+THREADED = 150_000  # multiplications in a pass, above which the BLAS may use its threads
+
+
+def lipschitz(
+    net: Network,
+    *,
+    p: float | str = 2,
+    q: float | str | None = None,
+    domain: Domain | None = None,
+    outputs: Sequence[int] | int | None = None,
+    direction: Any = None,
+    rtol: float | None = None,
+    atol: float = 0.0,
+    below: float | None = None,
+    budget: float | None = None,
+    time_limit: float | None = None,
+    seed: int = 0,
+    certificate: bool = True,
+    progress: Callable[[Bracket], None] | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    memory: float = 2.0,
+    device: str | None = None,
+) -> Bracket:
+    """Bracket the largest |f(x) - f(y)|_q / |x - y|_p over the domain. docs/api.md describes every option.
+
+    On Ctrl-C, the KeyboardInterrupt carries the bracket reached as its `bracket` attribute.
+    """
+    goal = Goal((1e-3 if below is None else 1e-9) if rtol is None else rtol, atol, below)
+    problem = Problem(net, Question.about(net, p, q, domain, outputs, direction))
+    settings = _settings(budget, time_limit, seed, device, float(np.clip(goal.rtol, 2e-4, 1e-3)))
+    call = Narrowing(net, problem, goal, settings, progress)
+    if problem.inlet is None:
+        return call.bracket(call.done() or Status.CLOSED, certificate=certificate)
+    system = call.system(problem.inlet)
+    if budget is None:
+        settings.effort.budget += min(planned_work(system), MAX_PLANNED)
+    try:
+        with np.errstate(all="ignore"), one_blas_thread(system.cost < THREADED or cores(workers) == 1):
+            relaxation = call.relaxation(system)
+            above: Steps = chain([next(relaxation, 0.0)], relaxation)
+            witnesses = WitnessSearch(problem, settings, call.offer_pair)
+            witnesses.glance()
+            ran_out = settings.effort.run({above: lambda: 1.0, witnesses.search(): lambda: 0.5}, lambda: bool(call.done()))
+    except KeyboardInterrupt as interrupt:
+        interrupt.bracket = call.bracket(Status.INTERRUPTED, certificate=certificate)  # type: ignore[attr-defined]
+        raise
+    return call.bracket(call.done() or unfinished(settings.effort, ran_out), certificate=certificate)
+
+
+def upper_bound(
+    net: Network,
+    *,
+    p: float | str = 2,
+    q: float | str | None = None,
+    domain: Domain | None = None,
+    outputs: Sequence[int] | int | None = None,
+    direction: Any = None,
+    rtol: float = 1e-3,
+    warm_start: Bound | Bracket | None = None,
+    budget: float | None = None,
+    time_limit: float | None = None,
+    seed: int = 0,
+    certificate: bool = True,
+    device: str | None = None,
+) -> Bound:
+    """The relaxation alone, within `rtol` of the SDP's optimum. `warm_start` is the result for similar weights."""
+    problem = Problem(net, Question.about(net, p, q, domain, outputs, direction))
+    settings = _settings(MAX_PLANNED if budget is None else budget, time_limit, seed, device, Goal(rtol).rtol)
+    if warm_start is not None:
+        if not isinstance(warm_start, Bound | Bracket):
+            raise InputError("warm_start must be an earlier result of ls.upper_bound or ls.lipschitz.")
+        settings.states.update(warm_start.warm_state or {})
+    call = Narrowing(net, problem, Goal(0), settings, None)
+    if problem.inlet is not None:
+        system = call.system(problem.inlet)
+        with np.errstate(all="ignore"), one_blas_thread(system.cost < THREADED):
+            relaxation = call.relaxation(system)
+            settings.effort.run({chain([next(relaxation, 0.0)], relaxation): lambda: 1.0}, lambda: False)
+    result = call.bracket(Status.CLOSED, certificate=certificate)
+    return Bound(result.upper, result.upper_method, certificate=result.certificate, warm_state=result.warm_state)
+
+
+def lower_bound(
+    net: Network,
+    *,
+    p: float | str = 2,
+    q: float | str | None = None,
+    domain: Domain | None = None,
+    outputs: Sequence[int] | int | None = None,
+    direction: Any = None,
+    budget: float | None = None,
+    time_limit: float | None = None,
+    seed: int = 0,
+    device: str | None = None,
+) -> Bound:
+    """The search alone: the steepest pair of inputs that it finds."""
+    problem = Problem(net, Question.about(net, p, q, domain, outputs, direction))
+    if budget is None:
+        budget = float(np.clip(1500 * pass_work(problem.layers, 128), 0.3, BUDGET))
+    settings = _settings(budget, time_limit, seed, device, 0.0)
+    call = Narrowing(net, problem, Goal(0), settings, None)
+    if problem.inlet is not None:
+        with np.errstate(all="ignore"), one_blas_thread(call.system(problem.inlet).cost < THREADED):
+            witnesses = WitnessSearch(problem, settings, call.offer_pair)
+            witnesses.glance()
+            settings.effort.run({witnesses.search(): lambda: 1.0}, lambda: False)
+    result = call.bracket(Status.CLOSED)
+    return Bound(result.lower, result.lower_method, witness=result.witness)
+
+
+def _settings(budget: float | None, time_limit: float | None, seed: int, device: str | None, rtol: float) -> Settings:
+    effort = Effort(BUDGET if budget is None else budget, time_limit)
+    return Settings(effort, np.random.default_rng(whole_number(seed, "seed", 0)), Backend.on(device), rtol)

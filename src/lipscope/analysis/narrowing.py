@@ -1,0 +1,128 @@
+"""One call's work: the searches for both ends, and the best checked bounds so far."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from lipscope.analysis.goal import Goal
+from lipscope.analysis.results import Bracket, Moment, Status, Witness
+from lipscope.network.graph import Network
+from lipscope.network.maps.base import LinearMap
+from lipscope.proof.check import certify, scaled
+from lipscope.proof.problem import Problem
+from lipscope.proof.ranges import everywhere
+from lipscope.proof.steps import Step
+from lipscope.proof.system import System
+from lipscope.search.multipliers import Search, Settings
+from lipscope.search.pairs import Pair
+from lipscope.search.ranges import find_ranges
+from lipscope.search.relaxation import products, relax
+
+SLACK = {"zero": 0.0, "norms": 1e-10, "entrywise": 1e-10, "tree": 1e-10}  # so that a check passes on another BLAS
+SDP_SLACK = 1e-7  # its factorisations are nearly singular, and magnify differences
+
+METHODS = {
+    "zero": "every path has a zero on it",
+    "norms": "the product of norms",
+    "entrywise": "interval propagation of the Jacobian",
+    "ellipsoid": "the SDP relaxation",
+    "rows": "the SDP relaxation of each output",
+    "transposed": "the SDP relaxation of each input",
+    "interpolation": "interpolation between SDP relaxations",
+    "chain": "the SDP relaxation or the norms of each stretch",
+    "tree": "branch and bound",
+}
+
+
+class Narrowing:
+    """Every number that it keeps has come from the checker, and the bracket only narrows."""
+
+    def __init__(
+        self, net: Network, problem: Problem, goal: Goal, settings: Settings, progress: Callable[[Bracket], None] | None
+    ) -> None:
+        self.net, self.problem, self.goal, self.settings, self.progress = net, problem, goal, settings, progress
+        self.pair: Pair | None = None
+        self.best: tuple[float, Any, Step] = (0.0 if problem.inlet is None else math.inf), None, {"kind": "zero"}
+        self.norm_product, self.nodes = self.upper, 0
+        self.history: list[Moment] = []
+        self.ranges, self.range_steps = everywhere(problem.layers), None
+
+    @property
+    def lower(self) -> float:
+        return float(self.pair.ratio) if self.pair else 0.0
+
+    @property
+    def upper(self) -> float:
+        return self.best[0]
+
+    def done(self) -> Status | None:
+        return self.goal.reached(self.lower, self.upper)
+
+    def offer_pair(self, pair: Pair) -> None:
+        self.pair = pair
+        self._narrowed()
+
+    def offer_proof(self, bound: float, step: Step) -> None:
+        bound = self.claimed(bound, step["kind"])
+        if bound < self.upper or self.upper == math.inf:
+            self.best = bound, self.range_steps, step
+            self._narrowed()
+
+    def claimed(self, bound: float, kind: str) -> float:
+        """What is reported for a checked bound on the system's matrices."""
+        return scaled(self.problem, bound) * (1 + SLACK.get(kind, SDP_SLACK))
+
+    def system(self, inlet: LinearMap) -> System:
+        return System.of(self.problem.layers, inlet, self.ranges)
+
+    def relaxation(self, system: System) -> Search:
+        """The upper end without branching. Its first step always runs, so that every deadline gets an answer."""
+        problem, settings = self.problem, self.settings
+        assert problem.inlet is not None
+
+        def offer_product(bound: float, step: Step) -> None:
+            self.norm_product = min(self.norm_product, self.claimed(bound, step["kind"]))
+            self.offer_proof(bound, step)
+
+        norms = partial(products, p=problem.p, q=problem.q, settings=settings)
+        yield from norms(system, offer=offer_product)
+        if (problem.domain.upper - problem.domain.lower < math.inf).any() and system.free:
+            found, steps = yield from find_ranges(problem, 0.4 * min(settings.effort.left, 60))
+            self.ranges, self.range_steps = found.ends, steps  # type: ignore[assignment]
+            system = self.system(problem.inlet)
+            yield from norms(system, offer=self.offer_proof)
+        yield from relax(system, problem.p, problem.q, settings, self.offer_proof)
+
+    def bracket(self, status: Status, *, certificate: bool = False) -> Bracket:
+        upper, ranges, step = self.best
+        pair, proven = self.pair, None
+        if certificate:
+            claim = {"kind": "lipschitz", **self.problem.question.to_dict(), "lower": self.lower, "upper": upper}
+            shown = pair and {"x": pair.x, "y": pair.y, "careful": pair.careful}
+            step = step["write"]() if "write" in step else step
+            proven = certify(self.net, claim, {"ranges": ranges, "upper": step, "pair": shown})
+        shape = self.net.input_shape
+        return Bracket(
+            self.lower,
+            upper,
+            status,
+            witness=Witness(pair.x.reshape(shape), pair.y.reshape(shape)) if pair else None,
+            certificate=proven,
+            lower_method="a pair of inputs" if pair else "no pair",
+            upper_method=METHODS[step["kind"]] if self.problem.inlet else "the domain holds no pair",
+            norm_product=self.norm_product,
+            history=(*self.history, Moment(self.settings.effort.seconds, self.lower, upper)),
+            seconds=self.settings.effort.seconds,
+            nodes=self.nodes,
+            notes=self.net.source.notes,
+            warm_state=self.settings.states,
+        )
+
+    def _narrowed(self) -> None:
+        now, history = Moment(self.settings.effort.seconds, self.lower, self.upper), self.history
+        if len(history) > 1 and now.seconds < 1.02 * history[-2].seconds:
+            history.pop()  # a long run keeps about a hundred moments per tenfold of time
+        history.append(now)
+        if self.progress:
+            self.progress(self.bracket(Status.RUNNING))

@@ -1,0 +1,101 @@
+"""What the analyses return."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from lipscope.network.arrays import Floats
+from lipscope.proof.certificate import Certificate
+from lipscope.runtime.text import interval
+
+
+class Status(StrEnum):
+    """Why a call stopped."""
+
+    CLOSED = "closed"
+    PROVEN = "proven"
+    REFUTED = "refuted"
+    BUDGET = "budget"
+    TIME_LIMIT = "time_limit"
+    STALLED = "stalled"
+    INTERRUPTED = "interrupted"
+    RUNNING = "running"
+
+    @property
+    def advice(self) -> str:
+        """What the status means, and what would tighten the bracket."""
+        return _ADVICE[self]
+
+
+_ADVICE = {
+    Status.CLOSED: "the ends agree within the tolerance",
+    Status.PROVEN: "the constant is at most the threshold",
+    Status.REFUTED: "a pair of inputs exceeds the threshold",
+    Status.BUDGET: "the budget is spent; a time limit or a smaller domain would narrow the bracket",
+    Status.TIME_LIMIT: "time is up; a longer limit or a smaller domain would narrow the bracket",
+    Status.STALLED: "more effort would not help; a bounded domain, fewer outputs, or p and q in 1, 2, inf may",
+    Status.INTERRUPTED: "stopped early; the bracket holds",
+    Status.RUNNING: "still narrowing; the bracket holds",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """Two inputs that show one end of a bracket."""
+
+    x: Floats
+    y: Floats
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"x": self.x, "y": self.y}
+
+
+class Moment(NamedTuple):
+    """The bracket at one time during the call."""
+
+    seconds: float
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bracket:
+    """An interval that is proven to hold the true value."""
+
+    lower: float
+    upper: float
+    status: Status
+    witness: Witness | None = None
+    certificate: Certificate | None = None
+    lower_method: str = ""
+    upper_method: str = ""
+    norm_product: float | None = None  # the product of the layers' norms, for comparison
+    history: tuple[Moment, ...] = ()
+    seconds: float = 0.0
+    nodes: int = 0  # cells that the branching bounded
+    notes: tuple[str, ...] = ()  # what was assumed about the model
+    warm_state: Any = field(default=None, compare=False)
+
+    def __repr__(self) -> str:
+        return f"<Bracket {interval(self.lower, self.upper)}, {self.status}>"
+
+    def _repr_markdown_(self) -> str:
+        return f"**{interval(self.lower, self.upper)}** (proven). `{self.status}`: {self.status.advice}."
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name not in ("certificate", "warm_state")}
+        return fields | {"history": [moment._asdict() for moment in self.history]}
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """One end of a bracket, with its evidence."""
+
+    value: float
+    method: str
+    witness: Witness | None = field(default=None, repr=False)
+    certificate: Certificate | None = field(default=None, repr=False)
+    warm_state: Any = field(default=None, repr=False)
+
+    def __float__(self) -> float:
+        return self.value
