@@ -62,10 +62,13 @@ def lipschitz(
     try:
         with np.errstate(all="ignore"), one_blas_thread(system.cost < THREADED or cores(workers) == 1):
             relaxation = call.relaxation(system)
-            above: Steps = chain([next(relaxation, 0.0)], relaxation)
+            first = next(relaxation, 0.0)
             witnesses = WitnessSearch(problem, settings, call.offer_pair)
             witnesses.glance()
-            ran_out = settings.effort.run({above: lambda: 1.0, witnesses.search(): lambda: 0.5}, lambda: bool(call.done()))
+            branching = call.branching(witnesses, workers=workers, memory=memory, certificate=certificate)
+            above: Steps = chain([first], relaxation, branching)
+            shares = {above: lambda: 1.0, witnesses.search(): lambda: 0.15 if call.upper < 2 * call.lower else 0.5}
+            ran_out = settings.effort.run(shares, lambda: bool(call.done()))
     except KeyboardInterrupt as interrupt:
         interrupt.bracket = call.bracket(Status.INTERRUPTED, certificate=certificate)  # type: ignore[attr-defined]
         raise

@@ -5,19 +5,27 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from lipscope.analysis.goal import Goal
 from lipscope.analysis.results import Bracket, Moment, Status, Witness
+from lipscope.network.arrays import Floats
 from lipscope.network.graph import Network
 from lipscope.network.maps.base import LinearMap
 from lipscope.proof.check import certify, scaled
+from lipscope.proof.leaves import Leaves
 from lipscope.proof.problem import Problem
 from lipscope.proof.ranges import everywhere
 from lipscope.proof.steps import Step
 from lipscope.proof.system import System
+from lipscope.runtime.effort import work
+from lipscope.search.branching import Branching
+from lipscope.search.cells import LipschitzBrancher, neurons_to_keep
 from lipscope.search.multipliers import Search, Settings
-from lipscope.search.pairs import Pair
+from lipscope.search.pairs import Pair, pass_work
 from lipscope.search.ranges import find_ranges
 from lipscope.search.relaxation import products, relax
+from lipscope.search.witness import WitnessSearch
 
 SLACK = {"zero": 0.0, "norms": 1e-10, "entrywise": 1e-10, "tree": 1e-10}  # so that a check passes on another BLAS
 SDP_SLACK = 1e-7  # its factorisations are nearly singular, and magnify differences
@@ -93,6 +101,32 @@ class Narrowing:
             system = self.system(problem.inlet)
             yield from norms(system, offer=self.offer_proof)
         yield from relax(system, problem.p, problem.q, settings, self.offer_proof)
+
+    def branching(self, witnesses: WitnessSearch, **options: Any) -> Search:
+        """The upper end by branch and bound, whose cells also offer points to the lower end."""
+        problem, settings = self.problem, self.settings
+        if (kept := neurons_to_keep(problem, self.ranges)) is None:
+            return
+        variables = int(problem.moving.sum()) + sum(map(len, kept.values()))
+        yield 3 * pass_work(problem.layers, variables) + work(variables**3, calls=4000)
+        leaves = Leaves(problem, self.ranges, kept)
+        described = [{"layer": index, "neurons": neurons} for index, neurons in kept.items()]
+
+        def found(points: Floats) -> None:
+            whole = np.tile(np.where(problem.moving, 0, problem.domain.lower), (len(points), 1))
+            whole[:, problem.moving] = points
+            witnesses.consider(problem.domain.project(np.nan_to_num(whole)))
+
+        def narrowed() -> None:
+            self.nodes, upper = tree.nodes, tree.upper
+            self.offer_proof(upper, {"kind": "tree", "write": lambda: {"kind": "tree", "kept": described, **tree.tree(upper)}})
+
+        def enough() -> float:
+            return self.goal.enough(self.lower) / self.claimed(1.0, "tree") * (1 - 1e-13)
+
+        seed = int(settings.rng.integers(2**62))
+        tree = Branching(LipschitzBrancher(leaves, settings.rng), enough, found, seed=seed, **options)
+        yield from tree.search(settings.effort, narrowed)
 
     def bracket(self, status: Status, *, certificate: bool = False) -> Bracket:
         upper, ranges, step = self.best

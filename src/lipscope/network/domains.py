@@ -7,7 +7,7 @@ import numpy as np
 
 from lipscope.network.arrays import Bools, Floats, as_floats
 from lipscope.network.norms import dual, exponent, norm, norm_above, steepest
-from lipscope.network.rounding import EPS, up
+from lipscope.network.rounding import EPS, TINY, up
 from lipscope.runtime.errors import InputError
 
 
@@ -53,6 +53,10 @@ class Box:
     def project(self, x: Floats) -> Floats:
         """Move points into the domain."""
         return np.clip(x, self.lower, self.upper)
+
+    def inset(self, x: Floats, step: Floats) -> Floats:
+        """Move a point inwards until there is room for a step to either side, if the domain is that wide."""
+        return np.clip(x, self.lower + 1.001 * np.abs(step), self.upper - 1.001 * np.abs(step))
 
     def extreme(self, rows: Floats) -> Floats:
         """For each row, a point of the bounded domain where `row . x` is largest."""
@@ -114,6 +118,11 @@ class Ball:
             offset = np.sign(offset) * np.maximum(np.abs(offset) - np.maximum(level, 0), 0)
         length = norm(offset, self.p)[..., None]
         return self.center + offset * np.divide(inner, length, out=np.ones_like(length), where=length > inner)
+
+    def inset(self, x: Floats, step: Floats) -> Floats:
+        """Move a point inwards until there is room for a step to either side, if the domain is that wide."""
+        room = np.maximum(self.radius - 1.001 * norm(step, self.p), 0)[..., None]
+        return self.center + (x - self.center) * np.minimum(room / (norm(x - self.center, self.p) + TINY), 1)
 
     def extreme(self, rows: Floats) -> Floats:
         """For each row, a point of the domain where `row . x` is largest."""

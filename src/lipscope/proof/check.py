@@ -9,6 +9,7 @@ import numpy as np
 from lipscope.network.graph import Network
 from lipscope.network.rounding import up
 from lipscope.proof.certificate import Certificate
+from lipscope.proof.leaves import tree_bound
 from lipscope.proof.pairs import pair_ratios
 from lipscope.proof.problem import Problem, Question
 from lipscope.proof.ranges import Ranges, everywhere
@@ -57,8 +58,6 @@ def upper_end(problem: Problem, proof: dict[str, Any]) -> float:
     if steps is not None:
         ranges = Ranges.proven(problem.layers, problem.domain, steps).ends
     if proof["upper"]["kind"] == "tree":
-        from lipscope.proof.leaves import tree_bound
-
         return scaled(problem, tree_bound(problem, ranges, proof["upper"]))
     return scaled(problem, verify(proof["upper"], System.of(problem.layers, problem.inlet, ranges), problem.p, problem.q))
 
@@ -76,7 +75,7 @@ def _lipschitz(net: Network, fields: dict[str, Any], proof: dict[str, Any]) -> C
     shown = 0.0
     if pair := proof["pair"]:
         x, y = (net.flatten(pair[key]).reshape(1, net.input_size) for key in "xy")
-        shown = pair_ratios(problem, x, y, careful=bool(pair["careful"]))[0][0]
+        shown = pair_ratios(problem, x, y, careful=bool(pair["careful"]))[0]
     if not lower <= shown:
         raise CertificateError(f"The certificate claims at least {lower}, but its pair shows {shown}.")
     return Claim(**vars(question), lower=lower, upper=upper)

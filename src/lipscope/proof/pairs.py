@@ -14,8 +14,8 @@ from lipscope.proof.products import add_bias, enclose
 from lipscope.proof.system import System, sector
 
 
-def pair_ratios(problem: Problem, x: Floats, y: Floats, *, careful: bool = False) -> tuple[Floats, Floats]:
-    """For batches of pairs, a lower bound on the constant, and the ratio as computed without allowing for rounding.
+def pair_ratios(problem: Problem, x: Floats, y: Floats, *, careful: bool = False) -> Floats:
+    """The lower bound on the constant that each of a batch of pairs proves.
 
     Errors are bounded entry by entry, which grows fast with depth; `careful` spends more to bound them tightly.
     Along a direction, x - y is only parallel to rounding, so the bound is for the exactly parallel pair next to it.
@@ -39,8 +39,8 @@ def pair_ratios(problem: Problem, x: Floats, y: Floats, *, careful: bool = False
             (fx, ex), (fy, ey) = (_value(problem.layers, *start) for start in zip(points[:, index], errors[:, index]))
             sure = np.maximum(down(np.abs(fx - fy)) - up(ex + ey), 0) * (1 - EPS)
             proven[index] = np.fmax(proven[index], norm_below(sure, problem.q))
-    ratios = down(proven / distance), norm_below(change, problem.q) / distance
-    return np.where(inside & np.isfinite(ratios[0]), ratios[0], 0), np.where(inside, np.nan_to_num(ratios[1]), 0)
+    ratios = down(proven / distance)
+    return np.where(inside & np.isfinite(ratios), ratios, 0)
 
 
 def differences(

@@ -6,7 +6,8 @@ Work is counted, not timed, so that a call without a deadline is repeatable. One
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from numbers import Real
@@ -55,6 +56,21 @@ def _pools() -> ThreadpoolController:
 def one_blas_thread(when: bool = True) -> AbstractContextManager[Any]:
     """Small products are slower on several threads, and far slower when the cores are busy."""
     return _pools().limit(limits=1 if when else None, user_api="blas")
+
+
+def in_threads(function: Callable[[Any], Any], items: Sequence[Any], workers: int | None = None) -> list[Any]:
+    """Map over batches of small arrays on several cores. Overflow and NaN are for `function` to handle."""
+    import numpy as np
+
+    def quietly(item: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return function(item)
+
+    with one_blas_thread():
+        if len(items) < 2 or cores(workers) == 1:
+            return [*map(quietly, items)]
+        with ThreadPoolExecutor(cores(workers)) as pool:
+            return [*pool.map(quietly, items)]
 
 
 class Effort:

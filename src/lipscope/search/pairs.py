@@ -8,12 +8,13 @@ import numpy as np
 from lipscope.network.arrays import Floats
 from lipscope.network.layer import Layer, backward, evaluate, forward
 from lipscope.network.norms import dual, norm, steepest
+from lipscope.network.rounding import EPS
 from lipscope.proof.pairs import pair_ratios
 from lipscope.proof.problem import Problem
 from lipscope.runtime.effort import work
 
 LADDER = 4.0 ** -np.arange(22)  # the steps to try, as shares of the longest
-SLACK = 1e-10  # given up, so that the check passes on another BLAS
+SLACK = 1e-11
 
 
 @dataclass(frozen=True)
@@ -45,26 +46,34 @@ def steepness(problem: Problem, x: Floats, outward: Floats, rounds: int) -> tupl
 
 
 def pair_at(problem: Problem, x: Floats, step: Floats, reach: float) -> Pair | None:
-    """The best pair on the line through `x`, with the longest step that keeps its ratio."""
+    """The best pair on the line through `x`. It takes the longest step that keeps the ratio, so anyone can repeat it."""
     layers, domain = problem.layers, problem.domain
-    ladder = LADDER if pass_work(layers, len(LADDER)) < 0.02 else LADDER[1:14:3]
-    lengths = (ladder * reach / (np.abs(step).max() or 1))[:, None]
-    for _ in range(2):  # make room for both ends, so that a point on the boundary keeps its direction
-        middle = domain.project(x - lengths * step) / 2 + domain.project(x + lengths * step) / 2
-        x = domain.project(middle + lengths * step) / 2 + middle / 2 - lengths * step / 2
-        x = domain.project(x - lengths * step) / 2 + x / 2 + lengths * step / 2
-    ends = [domain.project(x + sign * lengths * step) for sign in (1, -1)]
-    proven, plain = pair_ratios(problem, *ends)
-    best, careful = _longest_of_best(proven), False
-    if proven[best] < (1 - 1e-5) * plain[:-6 or None].max(initial=0) and len(layers) > 8:
-        chosen = _longest_of_best(plain[: max(len(ladder) - 6, 5)], 1e-5)
-        closer = pair_ratios(problem, *(end[chosen : chosen + 1] for end in ends), careful=True)[0][0]
-        if closer > proven[best]:
-            best, proven[chosen], careful = chosen, closer, True
-    if not (ends[0][best] != ends[1][best]).any():
+    ladder = LADDER if pass_work(layers, len(LADDER)) < 0.005 else LADDER[2:15:3]
+    offsets = (ladder * reach / (np.abs(step).max() or 1))[:, None] * step
+    middle = domain.inset(x, offsets)
+    points = domain.project(np.stack([middle - offsets, middle, middle + offsets], axis=1))
+    values, first, second = evaluate(layers, points)[0], [2, 2, 1], [0, 1, 0]
+    xs, ys = (points[:, ends].reshape(-1, len(x)) for ends in (first, second))
+    distance = norm(xs - ys, problem.p)
+    plain = np.nan_to_num(norm(values[:, first] - values[:, second], problem.q).ravel() / distance, posinf=0)
+    size = norm(values[-1, 1], problem.q) + np.median(plain) * norm(x, problem.p)
+    trusted = np.where(distance > 0, plain - 64 * EPS * size / distance, -np.inf)
+    if problem.direction is not None:  # a step that the boundary has bent is of no use
+        bent = norm(xs - ys - np.outer((xs - ys) @ step / (step @ step), step), 2) > 1e-7 * norm(xs - ys, 2)
+        trusted[bent] = -np.inf
+    top = trusted.max()
+    chosen = np.unique([(trusted >= top - tolerance * abs(top)).argmax() for tolerance in (1e-9, 1e-4, 0.02)])
+    proven, careful = pair_ratios(problem, xs[chosen], ys[chosen]), False
+    best = chosen[_longest_of_best(proven)]
+    ratio = float(proven[chosen == best][0])
+    if ratio < (1 - 1e-5) * top and len(layers) > 8:
+        closer = pair_ratios(problem, xs[chosen[-1:]], ys[chosen[-1:]], careful=True)[0]
+        if closer > ratio:
+            best, ratio, careful = chosen[-1], closer, True
+    if not distance[best] > 0:
         return None
-    error = abs(plain[best] - proven[best])
-    return Pair(ends[0][best], ends[1][best], max(proven[best] * (1 - SLACK) - error, 0.0), careful)
+    doubt = max(plain[best] - ratio, 0) + SLACK * ratio  # given up, so that the check passes on another BLAS
+    return Pair(xs[best], ys[best], max(min(ratio - doubt, trusted[best]), 0.0), careful)
 
 
 def pass_work(layers: Sequence[Layer], vectors: int) -> float:
@@ -73,5 +82,5 @@ def pass_work(layers: Sequence[Layer], vectors: int) -> float:
     return work((vectors + 8) * cost, 5 * vectors * sum(layer.size for layer in layers), 8 * len(layers))
 
 
-def _longest_of_best(ratios: Floats, tolerance: float = 1e-9) -> int:
-    return int((ratios >= ratios.max() * (1 - tolerance)).argmax())
+def _longest_of_best(ratios: Floats) -> int:
+    return int((ratios >= ratios.max() * (1 - 1e-9)).argmax())

@@ -48,13 +48,12 @@ class WitnessSearch:
         x, step = points[top], steps[top]
         if outward.shape[1] > 1:
             rounds = int(np.clip(0.002 / pass_work(self.problem.layers, 2), 10, 60))
-            change = evaluate(self.problem.layers, x[None])[0] * 0 + self.problem.net.jacobian(x) @ step if False else None
             outward = np.concatenate([outward[top : top + 1], self.rng.standard_normal((3, outward.shape[1]))])
             slopes, steps = steepness(self.problem, np.tile(x, (4, 1)), outward, rounds)
             step = steps[top := int(slopes.argmax())]
         if slopes[top] > self.best * (1 + 1e-8) and abs(slopes[top] - self.steepest_seen) >= 1e-12 * slopes[top]:
             self.steepest_seen = slopes[top]
-            self.settings.effort.spent += 16 * pass_work(self.problem.layers, 22)
+            self.settings.effort.spent += 12 * pass_work(self.problem.layers, 9) + work(calls=400)
             pair = pair_at(self.problem, x, step, float(self._lengths(x[None]).max()))
             if pair and pair.ratio > self.best:
                 self.best = pair.ratio

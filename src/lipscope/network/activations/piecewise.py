@@ -103,6 +103,13 @@ class Relu(LeakyRelu):
         on = lower >= 0
         return on.astype(np.float64), (on | (upper > 0)).astype(np.float64)
 
+    def band(self, lower: Floats, upper: Floats, slope: Floats) -> tuple[Floats, Floats]:
+        left, right = lower * ((lower > 0) - slope), upper * ((upper > 0) - slope)  # each within two roundings
+        low, high = np.minimum(left, right), np.maximum(left, right)
+        inside = (lower < 0) & (upper > 0)
+        low, high = np.where(inside & (low > 0), 0, low), np.where(inside & (high < 0), 0, high)
+        return low - (2 * EPS * np.abs(low) + TINY), high + (2 * EPS * np.abs(high) + TINY)
+
 
 @dataclass(frozen=True, eq=False)
 class Clip(Piecewise):

@@ -1,0 +1,130 @@
+"""Best-first branch and bound over boxes, for any problem that can bound and split a batch of them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from lipscope.network.arrays import Floats, Ints
+from lipscope.proof.tree import LEAF, Cells, Evidence, cells_of
+from lipscope.runtime.effort import Effort, Steps, in_threads
+from lipscope.search.ledger import Ledger, packed
+
+BATCHES = 4  # in a full round, whatever the number of workers, so that results do not depend on it
+
+
+@dataclass
+class Assessment:
+    """A brancher's findings on a batch of cells."""
+
+    bound: Floats  # from the checker; the search maximises, and 0 is an empty cell
+    evidence: Evidence
+    variable: Ints  # where to split each cell; LEAF if that cannot help
+    threshold: Floats
+    state: Any  # float32 (cells, state_size), handed to the children
+    finds: Any  # candidates for the attained end, in the brancher's own form, or None
+    work: float
+
+
+class Brancher(Protocol):
+    """One problem. `assess` runs in threads or other processes, so it must not change the brancher."""
+
+    roots: Cells
+    batch: int  # cells per call
+    state_size: int
+
+    def assess(self, cells: Cells, state: Any, enough: float, rng: np.random.Generator) -> Assessment:
+        """Bound each cell. A state of zeros is a cold start. Cells with bounds up to `enough` will not be split."""
+        ...
+
+
+class Branching:
+    """The tree, grown until its largest open bound is `enough()`. `memory` in GB holds the warm starts."""
+
+    def __init__(
+        self,
+        brancher: Brancher,
+        enough: Callable[[], float],
+        found: Callable[[Any], None],
+        *,
+        seed: int = 0,
+        workers: int | None = None,
+        memory: float = 2.0,
+        certificate: bool = True,
+    ) -> None:
+        self.brancher, self.enough, self.found, self.seed, self.workers = brancher, enough, found, seed, workers
+        self.roots = brancher.roots
+        self.ledger = Ledger(len(self.roots.root), certificate)
+        slots = int(np.clip(memory * 2**30 / 4 / (4 * brancher.state_size + 4), 1, 2**22))
+        self.states = np.zeros((slots, brancher.state_size), np.float32)  # a ring of the latest nodes' states
+        self.upper = math.inf  # proven by the tree as it stands
+        self.cell_work = 0.0
+
+    @property
+    def nodes(self) -> int:
+        return len(self.ledger.nodes)
+
+    def tree(self, upper: float) -> dict[str, Any]:
+        """The arrays that `proof.tree.largest_leaf` checks, for a value that `self.upper` has had."""
+        return self.ledger.tree(upper)
+
+    def search(self, effort: Effort, narrowed: Callable[[], None]) -> Steps:
+        """Take rounds until nothing is left to split, and call `narrowed` after each."""
+        count, batch = len(self.roots.root), self.brancher.batch
+        while self.nodes < count:
+            which = np.arange(self.nodes, min(self.nodes + batch, count))
+            yield len(which) * self.cell_work / 2
+            self._assess(self.roots.take(which), np.full(len(which), -1))
+        while True:
+            self.upper = max(self.ledger.top, self.ledger.settled)
+            narrowed()
+            affordable = effort.left / (2 * self.cell_work + 1e-9)
+            most = int(np.clip(min(affordable, 8 + self.nodes / 4), 1, BATCHES * batch // 2))
+            if not len(parents := self.best(most)):
+                return
+            yield 2 * len(parents) * self.cell_work
+            self.split(parents)
+
+    def best(self, count: int) -> Ints:
+        """The open nodes that are most worth splitting."""
+        return self.ledger.best(count, max(self.enough(), self.ledger.settled))
+
+    def split(self, parents: Ints) -> None:
+        nodes = self.ledger.nodes.rows
+        cells = cells_of(nodes, parents, self.roots).take(np.repeat(np.arange(len(parents)), 2))
+        low = 2 * np.arange(len(parents))
+        variable, threshold = nodes["variable"][parents], nodes["threshold"][parents]
+        cells.upper[low, variable] = np.minimum(cells.upper[low, variable], threshold)
+        cells.lower[low + 1, variable] = np.maximum(cells.lower[low + 1, variable], threshold)
+        self._assess(cells, np.repeat(parents, 2))
+        self.ledger.close(parents)
+
+    def states_of(self, which: Ints) -> Any:
+        """The warm starts that the ring still holds."""
+        held = (which >= 0) & (which >= self.nodes - len(self.states))
+        return self.states[which % len(self.states)] * held[:, None]
+
+    def _assess(self, cells: Cells, parents: Ints) -> None:
+        states, enough, first = self.states_of(parents), self.enough(), self.nodes
+        inherited = np.where(parents < 0, math.inf, self.ledger.nodes.rows["bound"][parents] if first else 0)
+        count = 1 if len(parents) <= self.brancher.batch // 2 else 2 * math.ceil(len(parents) / self.brancher.batch / 2)
+        parts = np.array_split(np.arange(len(parents)), count)
+
+        def assess(part: Ints) -> Assessment:
+            rng = np.random.default_rng([self.seed, first + part[0]])
+            return self.brancher.assess(cells.take(part), states[part], enough, rng)
+
+        results = in_threads(assess, parts, self.workers)
+        for part, result in zip(parts, results):
+            nodes, entries = packed(result.evidence)
+            nodes["parent"], nodes["bound"] = parents[part], np.fmin(result.bound, inherited[part])
+            nodes["variable"], nodes["threshold"] = result.variable, result.threshold
+            nodes["open"] = (result.variable != LEAF) & (nodes["bound"] > enough)
+            self.states[(self.nodes + np.flatnonzero(nodes["open"])) % len(self.states)] = result.state[nodes["open"]]
+            self.ledger.add(nodes, entries, float(nodes["bound"][~nodes["open"]].max(initial=0)))
+        self.cell_work = sum(result.work for result in results) / len(parents) / min(count, 1.6)
+        for result in results:
+            if result.finds is not None:
+                self.found(result.finds)
