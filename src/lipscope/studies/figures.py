@@ -93,8 +93,8 @@ def finish(axes: Axes, title: str, x: str, y: str, log: str = "xy") -> None:
             continue
         axes.set(**{f"{name}scale": "log"})
         decades = math.log10(values[-1] / values[0])
-        if name == "x" and len(values) <= 10:
-            axis.set_major_locator(ticker.FixedLocator(values[:: 1 + (len(values) > 7)]))
+        if name == "x" and len(values) <= 7 and values[0] >= 0.1:
+            axis.set_major_locator(ticker.FixedLocator(values))
             axis.set_minor_locator(ticker.NullLocator())
         elif decades < 2.5:
             axis.set_major_locator(ticker.LogLocator(10, (1, 2, 5)) if decades > 0.8 else ticker.MaxNLocator(5))

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import islice, product
 from pathlib import Path
@@ -81,8 +81,6 @@ def expand(grid: Grid) -> tuple[Any, list[Point]]:
 def _axis(values: Any) -> list[Any]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         return [values]
-    if isinstance(values, Sized):
-        _check_count(len(values))
     return sorted(values, key=repr) if isinstance(values, set) else list(islice(values, MOST_TASKS + 1))
 
 
@@ -90,7 +88,7 @@ def _check_count(points: int) -> None:
     if not points:
         raise InputError("The grid is empty. Give every name at least one value.")
     if points > MOST_TASKS:
-        raise InputError(f"The grid is too large for memory: {points:,} points, and the limit is {MOST_TASKS:,}.")
+        raise InputError(f"The grid is too large for memory: the limit is {MOST_TASKS:,} points. Choose fewer values.")
 
 
 def _rows(trial: Callable[..., Any], point: Point) -> list[Point]:

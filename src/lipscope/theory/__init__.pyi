@@ -1,4 +1,7 @@
 from .ensemble import random_network as random_network
+from .fitted import Expectation as Expectation
+from .fitted import expected_beta as expected_beta
+from .fitted import injective_width as injective_width
 from .formal import decoupled_gates as decoupled_gates
 from .formal import formal_gradient as formal_gradient
 from .formal import formal_jacobian as formal_jacobian
@@ -12,5 +15,9 @@ from .geometry import gaussian_width as gaussian_width
 from .geometry import phi as phi
 from .gradient import GradientLaw as GradientLaw
 from .gradient import gradient_law as gradient_law
+from .prediction import Prediction as Prediction
+from .prediction import predict as predict
 from .rate import Rate as Rate
 from .rate import rates as rates
+from .training import Drift as Drift
+from .training import drift as drift

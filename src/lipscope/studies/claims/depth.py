@@ -6,22 +6,28 @@ from typing import Any
 import numpy as np
 
 from lipscope import theory
-from lipscope.analysis.lipschitz import lower_bound
 from lipscope.studies.design import SEARCHED, Design, Finding, near
 from lipscope.studies.figures import Axes, curves, finish, guide
-from lipscope.studies.table import Table
+from lipscope.studies.searching import steepest_found
+from lipscope.studies.table import Table, trend
+
+# The largest density of each law that Theorem 6.3 covers
+DENSITIES = {"gaussian": 0.3989, "uniform": 0.2887, "peaked": 3.95, "cauchy": 0.3183}
 
 
 def trial(
-    depth: int, bias: str, d: int, width: int, rescale: float, budget: float, weights: str, seed: int
+    depth: int, bias: str, d: int, width: int, rescale: float, passes: int, weights: str, seed: int
 ) -> dict[str, Any]:
-    def search(scale: float) -> float:
-        net = theory.random_network(d, width, depth, bias, seed, bias_scale=scale, weights=weights)
-        return lower_bound(net, budget=budget).value
-
-    found = search(1)
-    row = {"found": found, "over_rate": found / math.sqrt(d)}
-    return row | {"rescaled": search(rescale)} if bias == "gaussian" else row
+    net, rescaled = (
+        theory.random_network(d, width, depth, bias, seed, bias_scale=scale, weights=weights) for scale in (1, rescale)
+    )
+    found, largest = steepest_found(net, passes), max(np.abs(layer.bias).max() for layer in net.layers[:-1])
+    return {
+        "found": found,
+        "over_rate": found / math.sqrt(d),
+        "spread": largest * 2 * DENSITIES.get(bias, math.nan),  # lambda C_tau
+        "rescaled": steepest_found(rescaled, passes) if bias == "gaussian" else None,
+    }
 
 
 def _beside_zero_bias(table: Table) -> Table:
@@ -33,13 +39,19 @@ def _beside_zero_bias(table: Table) -> Table:
 
 
 def findings(table: Table) -> list[Finding]:
-    found = []
-    for bias, rows in _beside_zero_bias(table).groups("bias"):
-        found.append(Finding(f"exponent of L, {bias} biases", rows.exponent("found", "depth"), -0.5, 0.5))
+    table, found = _beside_zero_bias(table), []
+    for bias, rows in table.groups("bias"):
+        most = 0.5 if bias == "zero" or bias in DENSITIES else math.inf
+        found.append(Finding(f"exponent of L, {bias} biases", rows.exponent("found", "depth"), -0.5, most))
         if bias != "zero":
             found.append(Finding(f"slope over the zero-bias one, {bias}", rows.mean("gain"), least=0.9))
+    spread = table.where(table["spread"] > 0).estimate(lambda rows: trend(np.log(rows["spread"]), np.log(rows["gain"])))
     rescaled = table.where(bias="gaussian").estimate(lambda rows: rows["rescaled"].sum() / rows["found"].sum())
-    return [*found, near("ratio after rescaling the biases", rescaled, 1, 0.03)]
+    return [
+        *found,
+        Finding("exponent of lambda C_tau in that ratio", spread, most=0.1),
+        near("ratio after rescaling the biases", rescaled, 1, 0.03),
+    ]
 
 
 def slopes(axes: Axes, table: Table) -> None:
@@ -65,10 +77,10 @@ DESIGN = Design(
         "d": [8],
         "width": [256],
         "rescale": [1000.0],
-        "budget": [0.4],
+        "passes": [250],
     },
-    seeds=6,
-    quick={"depth": [1, 2, 4], "width": [128], "budget": [0.08]},
+    seeds=8,
+    quick={"depth": [1, 2, 4], "passes": [120]},
     findings=findings,
     panels=(slopes, gains),
     caveat=SEARCHED,

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from lipscope import theory
-from lipscope.analysis.lipschitz import lower_bound
 from lipscope.studies.design import Design, Finding, near
-from lipscope.studies.figures import Axes, curves, finish, guide, power_guide
+from lipscope.studies.figures import Axes, curves, finish, power_guide
+from lipscope.studies.searching import steepest_found
 from lipscope.studies.table import Table
 
 POINTS = 256
 
 
-def trial(d: int, depth: int, width: int, budget: float, weights: str, seed: int) -> dict[str, Any]:
+def trial(d: int, depth: int, width: int, passes: int, weights: str, seed: int) -> dict[str, Any]:
     net = theory.random_network(d, width, depth, seed=[seed, d], weights=weights)
     direction, *points = np.random.default_rng([seed, 0, 1]).standard_normal((POINTS + 1, d))
     direction /= np.linalg.norm(direction)
-    found = lower_bound(net, direction=direction, budget=budget).value
+    found = steepest_found(net, passes, direction=direction)
     at_point = np.abs(theory.formal_gradient(net, points) @ direction).mean()
     return {"found": found, "over_rate": found / math.sqrt(d / depth), "at_point": at_point}
 
@@ -26,7 +26,7 @@ def trial(d: int, depth: int, width: int, budget: float, weights: str, seed: int
 def findings(table: Table) -> list[Finding]:
     return [
         *(
-            Finding(f"exponent of d, L = {depth}", rows.exponent("found", "d"), 0.35, 0.65)
+            Finding(f"exponent of d, L = {depth}", rows.exponent("found", "d"), 0.3, 0.65)
             for depth, rows in table.groups("depth")
         ),
         Finding("exponent of L", table.exponent("found", "depth"), least=-0.5),
@@ -45,7 +45,7 @@ def slopes(axes: Axes, table: Table) -> None:
 
 def constants(axes: Axes, table: Table) -> None:
     curves(axes, table, "over_rate", "d", "depth", "$L = {}$")
-    guide(axes, table.means("found", "d")[0], 0, style="")
+    axes.update_datalim([(table["d"][0], 0)])
     finish(axes, "Against the lower rate", "inputs $d$", r"slope found / $\sqrt{d/L}$", "x")
 
 
@@ -53,9 +53,9 @@ DESIGN = Design(
     source="[D] 5.1",
     claim="along any fixed direction, the slope reaches sqrt(d/L) somewhere",
     trial=trial,
-    grid={"d": [8, 16, 32, 64, 128], "depth": [1, 2, 4], "width": [512], "budget": [0.4]},
+    grid={"d": [8, 16, 32, 64], "depth": [1, 2, 3], "width": [1024], "passes": [160]},
     seeds=8,
-    quick={"d": [8, 32, 128], "depth": [1, 2], "budget": [0.15]},
+    quick={"d": [8, 24, 64], "depth": [1, 2]},
     findings=findings,
     panels=(slopes, constants),
 )

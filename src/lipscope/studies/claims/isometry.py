@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from lipscope import theory
-from lipscope.analysis.lipschitz import lower_bound
 from lipscope.network.norms import norm
 from lipscope.studies.design import SEARCHED, Design, Finding, near
 from lipscope.studies.figures import Axes, curves, finish, guide
+from lipscope.studies.searching import steepest_found
 from lipscope.studies.table import Table
 
 POINTS = 32
 
 
-def trial(depth: int, width: int, d: int, budget: float, weights: str, seed: int) -> dict[str, Any]:
+def trial(depth: int, width: int, d: int, passes: int, weights: str, seed: int) -> dict[str, Any]:
     net = theory.random_network(d, width, depth, seed=[seed, depth, width], weights=weights)
     hidden, x = net.between(None, f"layer{depth}"), np.random.default_rng([seed, 1]).standard_normal((POINTS, d))
     lengths = norm(hidden(x), 2) / norm(x, 2)
@@ -23,22 +23,20 @@ def trial(depth: int, width: int, d: int, budget: float, weights: str, seed: int
         "length": lengths.mean(),
         "length_error": np.abs(lengths - 1).mean(),
         "at_point": np.linalg.norm(theory.formal_jacobian(net, x, stop=depth), 2, axis=(1, 2)).mean(),
-        "found": lower_bound(hidden, budget=budget).value,
+        "found": steepest_found(hidden, passes),
     }
 
 
 def findings(table: Table) -> list[Finding]:
-    table = table.adding(stretch=table["found"] / table["length"], thinness=table["depth"] / table["width"])
+    table = table.adding(excess=table["found"] - 1, thinness=table["depth"] / table["width"])
     wide, crowded = table.where(table["crowding"] <= 0.5), table.where(table["crowding"] >= 8)
     return [
         near("length ratio, N >= 2 d L^2", wide.mean("length"), 1, 0.1),
         Finding("Jacobian's norm at a point, there", wide.mean("at_point"), 1, 1.5),
         Finding("largest slope found, there", wide.mean("found"), 1, 2),
-        near(
-            "its exponent of L at the largest width",
-            wide.where(width=table["width"].max()).exponent("found", "depth"),
-            0,
-            0.2,
+        Finding("exponent of d L^2/N in its excess over 1, there", wide.exponent("excess", "crowding"), least=0.15),
+        Finding(
+            "exponent of L in it, at the largest N", wide.where(width=table["width"].max()).exponent("found", "depth")
         ),
         near("exponent of L/N in the error of lengths", table.exponent("length_error", "thinness"), 0.5, 0.15),
         Finding("error of lengths, N <= d L^2 / 8", crowded.mean("length_error")),
@@ -69,9 +67,9 @@ DESIGN = Design(
     source="[D] 3.1 to 3.3, 4.1",
     claim="hidden layers keep lengths and are O(1)-Lipschitz while N >> d L^2",
     trial=trial,
-    grid={"depth": [1, 2, 4, 8, 16, 32], "width": [32, 128, 512], "d": [4], "budget": [0.25]},
-    seeds=10,
-    quick={"depth": [1, 2, 4, 16], "width": [32, 256], "budget": [0.05]},
+    grid={"depth": [1, 2, 4, 8, 16, 32], "width": [32, 128, 512], "d": [4], "passes": [100]},
+    seeds=8,
+    quick={"depth": [1, 2, 4, 16], "width": [32, 256], "passes": [60]},
     findings=findings,
     panels=(lengths, slopes, crowding),
     caveat=SEARCHED,

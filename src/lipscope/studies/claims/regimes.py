@@ -4,16 +4,16 @@ import math
 from typing import Any
 
 from lipscope import theory
-from lipscope.analysis.lipschitz import lower_bound
 from lipscope.network.norms import dual
 from lipscope.studies.design import SEARCHED, Design, Finding, near
 from lipscope.studies.figures import Axes, curves, finish, guide, power_guide
+from lipscope.studies.searching import steepest_found
 from lipscope.studies.table import Table
 from lipscope.theory.rate import growth
 
 
-def trial(d: int, p: float, width: int, depth: int, budget: float, weights: str, seed: int) -> dict[str, Any]:
-    found = lower_bound(theory.random_network(d, width, depth, seed=seed, weights=weights), p=p, budget=budget).value
+def trial(d: int, p: float, width: int, depth: int, passes: int, weights: str, seed: int) -> dict[str, Any]:
+    found = steepest_found(theory.random_network(d, width, depth, seed=[seed, d], weights=weights), passes, p=p)
     return {
         "found": found,
         "over_rate": found / growth(d, p),
@@ -58,9 +58,9 @@ DESIGN = Design(
     source="[D] 3.6, 4.2, 5.1",
     claim="the Lipschitz constant grows as sqrt(d) for p <= 2, and as d^(1-1/p) for p >= 2",
     trial=trial,
-    grid={"d": [8, 16, 32, 64, 128], "p": [1.0, 2.0, math.inf], "width": [512], "depth": [2], "budget": [0.5]},
-    seeds=8,
-    quick={"d": [8, 32, 128], "budget": [0.15]},
+    grid={"d": [8, 16, 32, 64, 128], "p": [1.0, 2.0, math.inf], "width": [1024], "depth": [2], "passes": [200]},
+    seeds=6,
+    quick={"d": [8, 32, 128], "width": [768], "passes": [120]},
     findings=findings,
     panels=(slopes, gains),
     caveat=SEARCHED,

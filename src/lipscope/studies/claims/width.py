@@ -3,48 +3,69 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from lipscope import theory
-from lipscope.analysis.lipschitz import lower_bound
 from lipscope.studies.design import SEARCHED, Design, Finding, near
-from lipscope.studies.figures import Axes, curves, finish
+from lipscope.studies.figures import Axes, curves, finish, guide
+from lipscope.studies.searching import steepest_found
 from lipscope.studies.table import Table
 
 
-def trial(width: int, depth: int, d: int, steps: int, weights: str, seed: int) -> dict[str, Any]:
-    net = theory.random_network(d, width, depth, seed=[seed, width], weights=weights)
-    budget = steps * 1e-9 * width * (d + 40 * depth + (depth - 1) * width)
-    found = lower_bound(net, budget=budget).value
-    product = math.prod(layer.terms[0].map.norm for layer in net.layers[1:])
-    return {"found": found, "over_rate": found / math.sqrt(d), "log": math.log(width / d), "norm_product": product}
+def trial(width: int, depth: int, d: int, passes: int, weights: str, seed: int) -> dict[str, Any]:
+    net = theory.random_network(d, width, depth, seed=[seed, width, depth], weights=weights)
+    found, hurried = (steepest_found(net, effort) for effort in (passes, passes / 2))
+    return {
+        "log": math.log(width / d),
+        "found": found,
+        "over_rate": found / math.sqrt(d),
+        "found_with_half": hurried,
+        "norm_product": math.prod(layer.terms[0].map.norm for layer in net.layers[1:]),
+    }
+
+
+def _gain(rows: Table) -> float:
+    return rows["found"].sum() / rows["found_with_half"].sum()
 
 
 def findings(table: Table) -> list[Finding]:
-    found = []
-    for depth, rows in table.groups("depth"):
-        found += [
-            Finding(f"exponent of ln(N/d) in the slope found, L = {depth}", rows.exponent("found", "log"), most=0.5),
-            Finding(f"slope found over sqrt(d), L = {depth}", rows.mean("over_rate")),
-        ]
-    return [*found, near("exponent of N in the product of norms", table.exponent("norm_product", "width"), 0.5, 0.15)]
+    wide, widest = table.where(table["log"] > 2), table.where(width=table["width"].max())
+    return [
+        *(
+            Finding(f"exponent of ln(N/d) in the slope found, L = {depth}", rows.exponent("found", "log"), most=0.5)
+            for depth, rows in wide.groups("depth")
+        ),
+        *(
+            Finding(f"slope found over sqrt(d) at the largest N, L = {depth}", rows.mean("over_rate"))
+            for depth, rows in widest.groups("depth")
+        ),
+        Finding("gain from the second half of the effort, there", widest.estimate(_gain)),
+        near("exponent of N in the product of norms", wide.exponent("norm_product", "width"), 0.5, 0.15),
+    ]
 
 
 def slopes(axes: Axes, table: Table) -> None:
     curves(axes, table, "over_rate", "width", "depth", "$L = {}$")
+    widths, logs = table.means("log", "width")
+    roots = np.sqrt(np.maximum(logs, 1))
+    guide(axes, widths, roots * table["over_rate"].mean() / roots.mean(), r"$\propto \sqrt{\ln(N/d)}$")
+    axes.update_datalim([(widths[0], 0)])
     finish(axes, "The steepest pair found", "width $N$", r"slope / $\sqrt{d}$", "x")
 
 
 def products(axes: Axes, table: Table) -> None:
-    curves(axes, table, "norm_product", "width", "depth", "$L = {}$")
-    finish(axes, "The product of norms", "width $N$", "slope")
+    curves(axes, table, "norm_product", "width", "depth", "product, $L = {}$", linestyle="--", fillstyle="none")
+    curves(axes, table, "found", "width", "depth", "found, $L = {}$")
+    finish(axes, "Beside the product of norms", "width $N$", "slope")
 
 
 DESIGN = Design(
     source="[D] 4.1",
     claim="the constant is at most of order sqrt(d ln(N/d)), where the logarithm may be an artefact",
     trial=trial,
-    grid={"width": [32, 64, 128, 256, 512, 1024], "depth": [1, 2, 3], "d": [4], "steps": [1000]},
-    seeds=8,
-    quick={},
+    grid={"width": [32, 64, 128, 256, 512, 1024], "depth": [1, 2, 3], "d": [8], "passes": [200]},
+    seeds=12,
+    quick={"width": [64, 192, 512], "depth": [1, 2], "passes": [120]},
     findings=findings,
     panels=(slopes, products),
     caveat=SEARCHED,

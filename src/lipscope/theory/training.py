@@ -1,0 +1,94 @@
+"""How far training has moved a model from a random network of its shape."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from lipscope.analysis.lipschitz import lower_bound
+from lipscope.network.arrays import Floats
+from lipscope.network.build import linear, mlp
+from lipscope.network.graph import Network
+from lipscope.network.layer import Layer
+from lipscope.network.norms import dual, exponent, norm
+from lipscope.theory.architecture import Architecture
+from lipscope.theory.draws import generator, whole
+
+POINTS = 64
+
+
+@dataclass(frozen=True)
+class Change:
+    """One measurement of the model, and the same before training."""
+
+    now: float
+    initial: float
+
+    @property
+    def ratio(self) -> float:
+        return self.now / self.initial if self.initial else math.inf
+
+    def to_dict(self) -> dict[str, float]:
+        return asdict(self) | {"ratio": self.ratio}
+
+
+@dataclass(frozen=True)
+class LayerDrift:
+    """One dense layer's weights."""
+
+    rows: int
+    columns: int
+    size: Change  # the weights' root mean square
+    norm: Change  # the largest singular value
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class Drift:
+    """Measurements of one output of a model, beside those of a fresh network. They are not its Lipschitz constant."""
+
+    init: str
+    p: float
+    output: int
+    typical: Change  # the median slope at standard normal inputs
+    largest: Change  # the largest slope that a short search finds
+    layers: list[LayerDrift]
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def drift(
+    net: Network, *, p: Any = 2, init: str = "torch", output: int = 0, budget: float = 0.05, seed: int = 0
+) -> Drift:
+    """Compare a chain of dense layers with one drawn from `init`, of the same shape and activations.
+
+    Any other model is an `InputError`. The model's own starting weights are unknown, so `init` is an assumption.
+    """
+    architecture, p = Architecture.of(net, init), exponent(p)
+    ensemble, activations = architecture.ensemble, architecture.activations
+    output = whole(output, "The output", ensemble.outputs - 1, least=0)
+    weights = [layer.terms[0].map.matrix() for layer in architecture.layers]
+    trained = mlp(weights, [layer.bias for layer in architecture.layers], activation=activations)
+    fresh = ensemble.draw(seed, activation=activations)
+    layers = [
+        LayerDrift(len(weight), weight.shape[1], Change(_size(weight), deviation), Change(_norm(now), _norm(initial)))
+        for weight, deviation, now, initial in zip(weights, ensemble.deviations, trained.layers[1:], fresh.layers[1:])
+    ]
+    x, chosen = generator([seed, 1]).standard_normal((POINTS, ensemble.inputs)), np.eye(1, ensemble.outputs, output)
+    both = linear(chosen) @ trained, linear(chosen) @ fresh
+    typical = (float(np.median(norm(network.jacobian(x), dual(p)))) for network in both)
+    largest = (lower_bound(network, p=p, budget=budget, seed=seed).value for network in both)
+    return Drift(init, p, output, Change(*typical), Change(*largest), layers, architecture.notes)
+
+
+def _size(weight: Floats) -> float:
+    return float(norm(weight.ravel(), 2)) / math.sqrt(weight.size)
+
+
+def _norm(layer: Layer) -> float:
+    return layer.terms[0].map.norm
