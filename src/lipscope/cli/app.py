@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from lipscope.cli.inspect import inspect
 from lipscope.cli.output import BAD_INPUT, warn
 from lipscope.cli.study import study
 from lipscope.runtime.errors import LipscopeError
@@ -25,6 +26,7 @@ def lipscope() -> None:
     """
 
 
+app.command()(inspect)
 app.command()(study)
 
 

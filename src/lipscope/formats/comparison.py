@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from lipscope.formats.files import brief
 from lipscope.formats.program import Runner
 from lipscope.network.arrays import Floats
 from lipscope.network.graph import Network
@@ -14,6 +15,7 @@ from lipscope.runtime.errors import ModelError
 
 SCALES = (1.0, 0.1, 10.0)  # of the random inputs, so that saturated and quiet neurons both show
 TOLERANCE = 1e-5  # of the largest output; sources run in float64, but some keep float32 constants
+FLOOR = 1e-8  # for outputs that are nothing but rounding
 LARGE = 100_000  # neurons beyond which one input must do
 
 
@@ -23,22 +25,24 @@ def compare(
     """Refuse a network whose outputs differ from the source's. Gives a note if the source cannot be run."""
     random = np.random.default_rng(0)
     ends = np.cumsum([math.prod(shape) for shape in inputs.values()])
-    for scale in SCALES[: 1 if net.neurons > LARGE else None]:
-        x = scale * random.standard_normal(net.input_size)
-        given = {name: part.reshape(shape) for (name, shape), part in zip(inputs.items(), np.split(x, ends))}
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+    points = [scale * random.standard_normal(net.input_size) for scale in SCALES[: 1 if net.neurons > LARGE else None]]
+    results = []
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        for x in points:
+            given = {name: part.reshape(shape) for (name, shape), part in zip(inputs.items(), np.split(x, ends))}
             try:
-                expected = np.concatenate([np.ravel(y) for y in run({**given, **fixed}, outputs)]).astype(np.float64)
+                results.append(np.concatenate([np.ravel(y) for y in run({**given, **fixed}, outputs)], dtype=float))
             except Exception as error:  # other people's code, which may raise anything
-                reason = str(error).partition("\n")[0][:100] or type(error).__name__
-                return [f"The outputs were not compared with the source's, which could not be run ({reason})."]
-            found = net(x)
+                return [f"The outputs were not compared with the source's, which could not be run ({brief(error)})."]
+        found, expected = net(np.array(points)), np.array(results)
         if found.shape != expected.shape:
-            raise ModelError(f"The model gives {expected.size} outputs, but was read as giving {found.size}. {_ADVICE}")
+            raise ModelError(
+                f"The model gives {expected[0].size} outputs, but was read with {found[0].size}. {_ADVICE}"
+            )
         usable = np.isfinite(expected)
         gap, size = np.abs(found - expected)[usable].max(initial=0), np.abs(expected[usable]).max(initial=0)
-        if not gap <= TOLERANCE * size + 1e-8 * scale:
-            raise ModelError(f"As read, the outputs differ from the model's own by {gap:.3g} in {size:.3g}. {_ADVICE}")
+    if not gap <= TOLERANCE * size + FLOOR:
+        raise ModelError(f"As read, the outputs differ from the model's own by {gap:.3g} in {size:.3g}. {_ADVICE}")
     return []
 
 

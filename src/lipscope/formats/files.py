@@ -33,3 +33,17 @@ def read_json(file: IO[bytes]) -> Any:
     text = file.read(MAX_TEXT + 1)
     within_limit(len(text), MAX_TEXT)
     return json.loads(text)
+
+
+def brief(error: BaseException) -> str:
+    """The start of another library's complaint."""
+    text = str(error).strip().partition("\n")[0].rstrip(".")[:200]
+    return f"{text} is missing" if isinstance(error, KeyError) and " " not in text else text or type(error).__name__
+
+
+def import_torch(purpose: str) -> Any:
+    try:
+        import torch
+    except ImportError as error:
+        raise ModelError(f"{purpose} needs PyTorch: install lipscope with its 'torch' extra.") from error
+    return torch

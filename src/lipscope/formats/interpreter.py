@@ -1,7 +1,7 @@
 """Running a program's steps on tensors, and reporting every step that cannot be read."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,15 @@ from lipscope.network.tensors.builder import Builder, Shape, Tensor, Value
 from lipscope.network.tensors.limits import Unsupported
 from lipscope.runtime.errors import LipscopeError, ModelError
 
+Shapes = Callable[[], Mapping[str, Shape]]  # those that the source knows, worked out only when needed
+
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)  # what senseless operands cause
 
 
 class Interpreter:
     """Holds the value of every tensor so far. `shapes` lets it carry on past a step that it cannot read."""
 
-    def __init__(self, builder: Builder, values: Mapping[str, Value], shapes: Mapping[str, Shape]) -> None:
+    def __init__(self, builder: Builder, values: Mapping[str, Value], shapes: Shapes) -> None:
         self.builder, self.values, self.shapes = builder, dict(values), shapes
         self.unread: set[str] = set()  # placeholders for results that may be constants
         self.shapeless: set[str] = set()  # those whose shape is not known either
@@ -54,7 +56,7 @@ class Interpreter:
 
     def _skip(self, step: Step, operands: list[Any], reason: str | None, first: int = 0) -> None:
         for name in filter(None, step.outputs[first:]):
-            shape = self.shapes.get(name)
+            shape = self.shapes().get(name)
             if shape is None or not math.prod(shape):
                 shape = (1,)
                 self.shapeless.add(name)
@@ -75,13 +77,13 @@ class Interpreter:
             return
         lines = ["The model cannot be read as the function that it is:"]
         lines += [f"  {step.operator} {step.outputs[0]!r} {reason}" for step, reason in faults]
-        if before := self._sound(faults[0].place.inputs):
-            lines.append(f"To bound the part before that, cut the graph with {spelled('output', repr(before[0]))}.")
+        first, last = faults[0].place, faults[-1].place
+        if before := self._sound(first.inputs):
+            lines.append(f"To bound the part before, cut the graph with {spelled('output', repr(before[0]))}.")
+        if last.inputs and last.outputs[0] not in self.shapeless.union(outputs):
+            lines.append(f"To bound the part after, cut the graph with {spelled('input', repr(last.outputs[0]))}.")
         if others := self._sound(outputs):
             lines.append(f"These outputs can be read, and chosen with --output: {', '.join(map(repr, others))}.")
-        if not before and (after := [name for name in faults[0].place.outputs if name not in self.shapeless]):
-            if faults[0].place.inputs:
-                lines.append(f"To bound the part after that, cut the graph with {spelled('input', repr(after[0]))}.")
         raise ModelError("\n".join(lines))
 
     def _sound(self, names: Sequence[str]) -> list[str]:

@@ -1,15 +1,38 @@
 """`load`: one entry point for every kind of model."""
 
+import importlib
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from lipscope.formats.files import brief, within_limit
 from lipscope.formats.lowering import lower
-from lipscope.formats.options import Options
+from lipscope.formats.options import Options, listed
+from lipscope.formats.program import Program
 from lipscope.network.graph import Network
+from lipscope.network.layer import Layer, Term
+from lipscope.network.maps.diagonal import Diagonal, Division
+from lipscope.network.tensors.limits import Unsupported
+from lipscope.runtime.errors import InputError, LipscopeError, ModelError
 
 Names = str | Sequence[str] | None
+
+# How a file's name ends: what such a file is called, and the module and function that read it.
+READERS = {
+    (".onnx", ".onnx.gz"): ("ONNX", "onnx.reader", "read"),
+    (".pt2",): ("torch.export", "torch.archive", "read"),
+    (".keras",): ("Keras", "keras.reader", "read_archive"),
+    (".h5", ".hdf5"): ("Keras HDF5", "keras.reader", "read_hdf5"),
+    (".nnet",): ("NNet", "nnet", "read"),
+    (".mat",): ("MATLAB", "matlab", "read"),
+    (".safetensors",): ("safetensors", "weights", "read_safetensors"),
+    (".npz",): ("NumPy", "weights", "read_npz"),
+    (".pt", ".pth", ".ckpt", ".bin"): ("PyTorch state dict", "weights", "read_state_dict"),
+}
 
 
 def load(
@@ -26,7 +49,20 @@ def load(
     input_scale: Any = None,
     output_scale: Any = None,
 ) -> Network:
-    """Read a model."""
+    """Read a model file, a `torch.nn.Module`, a fitted scikit-learn MLP or a state dict. A network passes through.
+
+    Args:
+        activation: for weights alone, what goes between the layers, or a list with one for each gap or each layer.
+        prefix: for weights alone, how the names of the wanted ones begin. A list chains several parts in its order.
+        transposed: for weights alone, whether they are inputs x outputs, where their shapes and names do not tell.
+        example_input: for a module, its argument, or a tuple of them.
+        input: the tensor to start from, which is an input or a place to cut. Several are joined end to end.
+        output: likewise, the tensor to end at.
+        fix: the values at which to hold inputs, by name.
+        input_shape: the input's shape where the model leaves it open, or shapes by name.
+        input_scale, output_scale: your units per unit of the model's, as one number or one per entry.
+            The network is `output_scale * model(x / input_scale)`.
+    """
     options = Options.of(
         activation=activation,
         prefix=prefix,
@@ -39,9 +75,88 @@ def load(
         output_scale=output_scale,
     )
     if isinstance(source, Network):
-        return source
-    from lipscope.formats.onnx.reader import read
-
-    net = lower(read(Path(source), options), options)
-    net.source = replace(net.source, name=Path(source).name, options=options.given())
+        return _rescaled(_cut(source, options), options)
+    if is_file := isinstance(source, str | os.PathLike):
+        program = _read_file(Path(source), options)
+    else:
+        program = _read_object(source, options, example_input)
+    if not program.weights_alone:
+        options.forbid(["activation", "prefix", "transposed"], f"{program.format} models, which record their layers")
+    net = lower(program, options)
+    origin = replace(net.source, name=Path(source).name if is_file else type(source).__name__, options=options.given())
+    net = _rescaled(net, options)
+    net.source = origin
     return net
+
+
+def _read_file(path: Path, options: Options) -> Program:
+    if not os.path.isfile(path):
+        raise ModelError(
+            f"{path} {'is not a file' if os.path.exists(path) else 'does not exist'}. Give a model's file."
+        )
+    found = [reader for endings, reader in READERS.items() if path.name.lower().endswith(endings)]
+    if not found:
+        known = ", ".join(ending for endings in READERS for ending in endings)
+        raise ModelError(f"The format of {path} is not known from its name. Models can be read from {known}.")
+    kind, module, function = found[0]
+    read = getattr(importlib.import_module(f"lipscope.formats.{module}"), function)
+    try:
+        within_limit(path.stat().st_size)
+        return read(path, options)
+    except PermissionError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
+    except Exception as error:  # each parsing library has its own ways to fail
+        if isinstance(error, LipscopeError) and not isinstance(error, Unsupported):
+            raise
+        advice = "It may be cut short, or in another format than its name says."
+        raise ModelError(f"{path} is not a valid {kind} file ({brief(error)}). {advice}") from error
+
+
+def _read_object(source: Any, options: Options, example_input: Any) -> Program:
+    libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+    if isinstance(source, Mapping):
+        from lipscope.formats.weights import read_mapping
+
+        return read_mapping(source, options)
+    if "torch" in libraries:
+        from lipscope.formats.torch.module import read as read_module
+
+        return read_module(source, options, example_input)
+    if "sklearn" in libraries:
+        from lipscope.formats.scikit import read
+
+        return read(source)
+    raise ModelError(
+        f"Cannot read a {type(source).__name__}. Give a model's file, a torch.nn.Module, a state dict or a "
+        "scikit-learn MLP; `mlp` takes arrays."
+    )
+
+
+def _cut(net: Network, options: Options) -> Network:
+    options.forbid(["activation", "prefix", "transposed", "fix", "input_shape"], "a network that is already loaded")
+    start, stop = listed(options.input), listed(options.output)
+    if len(start) > 1 or len(stop) > 1:
+        raise InputError("A network that is already loaded can be cut at one input and one output only.")
+    return net.between(start[0] if start else None, stop[0] if stop else None) if start or stop else net
+
+
+def _rescaled(net: Network, options: Options) -> Network:
+    if options.input_scale is not None:
+        entry = net.layers[0]
+        step = Term(0, Division(_factors(options.input_scale, net.input_shape, "input")))
+        net = net @ Network([replace(entry, name=""), Layer((step,), entry.bias, name=entry.name, shape=entry.shape)])
+    if options.output_scale is not None:
+        net = net.then(Diagonal(_factors(options.output_scale, net.layers[-1].shape or (net.output_size,), "output")))
+    return net
+
+
+def _factors(scale: Any, shape: tuple[int, ...], role: str) -> Any:
+    factors, size = np.array(scale), np.prod(shape)
+    if not ((np.abs(factors) > 1e-300) & (np.abs(factors) < 1e300)).all():
+        raise InputError(f"The {role} scale must not be zero, nor beyond 1e-300 to 1e300.")
+    if factors.size == size:
+        return factors.ravel()
+    try:
+        return np.broadcast_to(factors, shape).flatten()
+    except ValueError as error:
+        raise InputError(f"The {role} scale has {factors.size} numbers. Give one, or {size}.") from error

@@ -4,11 +4,12 @@ import difflib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
 from lipscope.formats.comparison import compare
-from lipscope.formats.interpreter import Interpreter
+from lipscope.formats.interpreter import Interpreter, Shapes
 from lipscope.formats.options import Options, listed, spelled
 from lipscope.formats.program import Declared, Program, Step
 from lipscope.network.arrays import Floats
@@ -25,13 +26,13 @@ def lower(program: Program, options: Options) -> Network:
     outputs, chosen, held = listed(options.output) or program.outputs, listed(options.input), options.fix or {}
     _check_names(program, outputs, [*chosen, *held])
     steps = program.needed(outputs, [*chosen, *held])
-    shapes = _shapes(program, options, [*chosen, *held], steps, outputs)
+    shapes, known = _shapes(program, options, [*chosen, *held], steps, outputs)
     fixed = {name: _fitted(values, shapes[name], name) for name, values in held.items()}
     inputs = chosen or [name for name in _used(program, steps, outputs) if name not in fixed]
     if not inputs or not outputs:
         raise ModelError("The model has no output that depends on an input. Choose other tensors, or fix fewer.")
 
-    interpreter = _start(program, {name: shapes[name] for name in inputs}, fixed, shapes)
+    interpreter = _start(inputs, fixed, shapes, known)
     interpreter.run(steps)
     builder, results = interpreter.builder, [interpreter.values[name] for name in outputs]
     result = builder.varying(results[0] if len(results) == 1 else concatenate([reshape(y, [-1]) for y in results], 0))
@@ -70,8 +71,8 @@ def _used(program: Program, steps: Sequence[Step], outputs: Sequence[str]) -> li
 
 def _shapes(
     program: Program, options: Options, given: Sequence[str], steps: Sequence[Step], outputs: Sequence[str]
-) -> dict[str, Shape]:
-    """The shapes of the inputs and of the tensors where the graph is cut, and any others that the source knows."""
+) -> tuple[dict[str, Shape], Shapes]:
+    """The shapes of the inputs and of the tensors where the graph is cut, and the source's of the rest."""
     cuts = [name for name in given if name not in program.inputs]
     before = program.needed(cuts, ())
     names = _used(program, [*before, *steps], [*outputs, *given])
@@ -82,15 +83,15 @@ def _shapes(
         asked = {names[0]: asked}
     for name in set(asked).difference(program.inputs):
         raise InputError(f"A shape was given for {name!r}, but the model's inputs are {list(program.inputs)}.")
-    entries = {name: _resolved(name, program.inputs[name], asked.get(name)) for name in names}
-    shapes = {**program.shapes(entries), **entries}
+    shapes = {name: _resolved(name, program.inputs[name], asked.get(name)) for name in names}
+    known = cache(partial(program.shapes, shapes))
     if cuts:
-        trial = _start(program, entries, {}, shapes)
+        trial = _start(names, {}, shapes, known)
         trial.run(before)
         for name in trial.shapeless.intersection(cuts):
             raise ModelError(f"The shape of {name!r} is not recorded, so the graph cannot be cut there.")
-        shapes |= {name: trial.values[name].shape for name in cuts}
-    return shapes
+        return shapes | {name: trial.values[name].shape for name in cuts}, known
+    return shapes, known
 
 
 def _resolved(name: str, declared: Declared, asked: Sequence[int] | None) -> Shape:
@@ -111,28 +112,24 @@ def _resolved(name: str, declared: Declared, asked: Sequence[int] | None) -> Sha
 def _fitted(values: object, shape: Shape, name: str) -> Floats:
     array = np.array(values, dtype=np.float64)
     if array.size not in (1, math.prod(shape)):
-        raise InputError(
-            f"{name!r} has shape {shape}, so fix it with 1 or {math.prod(shape)} numbers, not {array.size}."
-        )
+        raise InputError(f"Fix {name!r} with 1 or {math.prod(shape)} numbers, not {array.size}.")
     return np.resize(array, shape)
 
 
 def _start(
-    program: Program, inputs: Mapping[str, Shape], fixed: Mapping[str, Floats], shapes: Mapping[str, Shape]
+    inputs: Sequence[str], fixed: Mapping[str, Floats], shapes: Mapping[str, Shape], known: Shapes
 ) -> Interpreter:
     """An interpreter whose input is the given tensors. The model's other inputs are faults of no step."""
-    sizes = [math.prod(shape) for shape in inputs.values()]
+    sizes = [math.prod(shapes[name]) for name in inputs]
     if 0 in sizes or not sizes:
         raise ModelError("The model's input is empty.")
-    builder = Builder(next(iter(inputs.values())) if len(inputs) == 1 else (sum(sizes),))
+    builder = Builder(shapes[inputs[0]] if len(inputs) == 1 else (sum(sizes),))
     parts = [builder.input] if len(inputs) == 1 else split(builder.input, sizes, 0)
     values: dict[str, Value] = {name: Constant(value) for name, value in fixed.items()}
-    for (name, shape), part in zip(inputs.items(), parts):
-        values[name] = builder.named(replace(builder.varying(part), shape=shape), name)
-    for name in program.inputs:
-        if name not in values and name in shapes:
-            values[name] = builder.refuse(name, [], shapes[name])
-    return Interpreter(builder, values, shapes)
+    for name, part in zip(inputs, parts):
+        values[name] = builder.named(replace(builder.varying(part), shape=shapes[name]), name)
+    values |= {name: builder.refuse(name, [], shape) for name, shape in shapes.items() if name not in values}
+    return Interpreter(builder, values, known)
 
 
 def _joined(role: str, names: Sequence[str], interpreter: Interpreter) -> list[str]:

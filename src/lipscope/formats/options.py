@@ -29,6 +29,11 @@ class Options:
     def given(self) -> dict[str, Any]:
         return {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
 
+    def forbid(self, names: Sequence[str], what: str) -> None:
+        for name in names:
+            if getattr(self, name) is not None:
+                raise InputError(f"The option {name!r} does not apply to {what}. Leave it out.")
+
 
 def listed(names: str | Sequence[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())

@@ -4,10 +4,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from lipscope.network.activations.base import Activation
+from lipscope.network.activations.piecewise import LINEAR
 from lipscope.network.arrays import Floats
-from lipscope.network.tensors.builder import Shape
+from lipscope.network.tensors import linear
+from lipscope.network.tensors.builder import Shape, Value
 from lipscope.network.tensors.constant import Constant
-from lipscope.network.tensors.limits import MAX_STEPS
+from lipscope.network.tensors.limits import MAX_STEPS, Unsupported
 from lipscope.runtime.errors import ModelError
 
 Runner = Callable[[Mapping[str, Floats], Sequence[str]], Sequence[Any]]  # from given tensors to wanted ones
@@ -35,6 +40,7 @@ class Program:
     shapes: Callable[[Mapping[str, Shape]], Mapping[str, Shape]] = dict  # what the source knows, given its inputs'
     run: Runner | None = None  # the source itself, to compare with
     notes: list[str] = field(default_factory=list)
+    weights_alone: bool = False  # whether the user may say how the layers are joined
 
     def needed(self, wanted: Sequence[str], given: Collection[str]) -> list[Step]:
         """The steps that lead from the given tensors to the wanted ones, in an order that can be run."""
@@ -86,3 +92,16 @@ class Chain:
         bound = rule if isinstance(rule, str) else lambda x: rule(x, *arguments)
         self.program.steps.append(Step(operator, self.program.outputs, [name], bound))
         self.program.outputs = [name]
+
+    def dense(self, name: str, weight: Any, bias: Any, activation: Activation) -> None:
+        """Append a layer whose weight is outputs x inputs. The tensor before its activation is `name/linear`."""
+        plain = activation is LINEAR
+        self.then(name if plain else f"{name}/linear", "Dense", _dense, weight, bias)
+        if not plain:
+            self.then(name, activation.name, linear.apply, activation)
+
+
+def _dense(x: Value, weight: Any, bias: Any) -> Value:
+    if bias is not None and np.size(bias) != len(weight):
+        raise Unsupported(f"has {len(weight)} outputs, but a bias of {np.size(bias)}")
+    return linear.dense(x, Constant.of(weight), None if bias is None else Constant.of(np.ravel(bias)))

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from lipscope.network.activations.base import Activation
-from lipscope.network.activations.names import named
-from lipscope.network.activations.piecewise import LINEAR
+from lipscope.network.activations.names import for_layers
 from lipscope.network.arrays import as_floats
 from lipscope.network.graph import Network
 from lipscope.network.layer import Layer, Term
@@ -29,14 +28,9 @@ def mlp(
     biases = [None] * len(weights) if biases is None else list(biases)
     if not weights or len(biases) != len(weights):
         raise InputError(f"Give one or more weights, with a bias each or none: got {len(weights)} and {len(biases)}.")
-    if isinstance(activation, str | Activation):
-        activations = [named(activation)] * (len(weights) - 1)
-    else:
-        activations = [named(name) for name in activation]
-    if len(weights) - len(activations) not in (0, 1):
-        raise InputError(f"{len(weights)} layers take {len(weights) - 1} or {len(weights)} activations.")
+    activations = for_layers(activation, len(weights))
     layers: list[Layer] = []
-    for index, (given, bias, function) in enumerate(zip(weights, biases, [*activations, LINEAR])):
+    for index, (given, bias, function) in enumerate(zip(weights, biases, activations)):
         weight = as_floats(given, f"Weight {index}")
         if weight.ndim != 2 or not weight.size:
             raise InputError(f"Weight {index} must be a non-empty matrix, outputs x inputs, not {weight.shape}.")

@@ -37,8 +37,7 @@ def read(path: Path, options: Options) -> Program:
     steps = [Step("Constant", [], [name], partial(Constant.of, values)) for name, values in stored.items()]
     steps += [_step(node, opsets, path.parent) for node in graph.node]
     inputs = {value.name: _declared(value) for value in graph.input if value.name not in stored}
-    outline = _outline(model)
-    program = Program("ONNX", inputs, [value.name for value in graph.output], steps, partial(_inferred, outline))
+    program = Program("ONNX", inputs, [value.name for value in graph.output], steps, partial(_inferred, model))
     program.run = program.by_steps
     return program
 
@@ -106,7 +105,8 @@ def _outline(model: onnx.ModelProto) -> onnx.ModelProto:
     return helper.make_model(outline, opset_imports=model.opset_import)
 
 
-def _inferred(outline: onnx.ModelProto, inputs: Mapping[str, Shape]) -> dict[str, Shape]:
+def _inferred(model: onnx.ModelProto, inputs: Mapping[str, Shape]) -> dict[str, Shape]:
+    outline = _outline(model)
     for value in outline.graph.input:
         if value.name in inputs:
             value.CopyFrom(

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 from lipscope.network.tensors.constant import Constant
 
 
-def evaluate(serialised: bytes, opsets: Mapping[str, int], rule: Callable[..., Any], *arrays: Any) -> list[Any]:
+def evaluate(serialised: bytes, opsets: Mapping[str, int], rule: Callable[..., Any], *arrays: Any) -> Any:
     node = NodeProto.FromString(serialised)
     if _departs(node, opsets.get("", 0)):
         result = rule(*(None if array is None else Constant.of(array) for array in arrays))
@@ -23,4 +23,6 @@ def evaluate(serialised: bytes, opsets: Mapping[str, int], rule: Callable[..., A
 
 def _departs(node: NodeProto, opset: int) -> bool:
     """Whether the evaluator lacks this node or departs from the specification, so that our own rule must stand in."""
+    if node.op_type == "BatchNormalization":
+        return opset < 14
     return opset < 7 or node.op_type in ("Constant", "Cast", "CastLike", "ZipMap")

@@ -1,7 +1,7 @@
 """Activations by the names that users type."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from lipscope.network.activations.base import Activation
 from lipscope.network.activations.gated import Gelu, HardSwish, Mish, Silu
@@ -51,3 +51,11 @@ def named(name: str | Activation) -> Activation:
     if key not in WITH_NUMBER or not 0 <= number <= 1e6:
         raise InputError(f"Only {' and '.join(WITH_NUMBER)} take a number, from 0 up, as in elu:0.5; got {name!r}.")
     return WITH_NUMBER[key](number)
+
+
+def for_layers(names: str | Activation | Sequence[str | Activation], count: int) -> list[Activation]:
+    """The activation after each of `count` layers, from one to go between them, or one for each gap or each layer."""
+    activations = [named(names)] * (count - 1) if isinstance(names, str | Activation) else list(map(named, names))
+    if count - len(activations) not in (0, 1):
+        raise InputError(f"{count} layers take {count - 1} or {count} activations, not {len(activations)}.")
+    return [*activations, LINEAR][:count]

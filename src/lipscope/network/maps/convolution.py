@@ -11,7 +11,7 @@ import numpy as np
 
 from lipscope.network.arrays import Array, Backend, Floats
 from lipscope.network.maps.base import SMALL, LinearMap
-from lipscope.network.maps.dense import fold
+from lipscope.network.maps.dense import fold, folded_inexact
 from lipscope.network.rounding import EPS, power_of_two, spectral_norm, up
 
 SCRATCH = 2**19  # entries of a temporary array, unless one vector alone needs more
@@ -124,7 +124,7 @@ class Conv(LinearMap):
         if kernel is None:
             return None
         return Conv(
-            kernel.reshape(self.kernel.shape), self.axes, self.groups, 1.01 * (self.inexact + inexact) + 2 * EPS
+            kernel.reshape(self.kernel.shape), self.axes, self.groups, folded_inexact(self.inexact + inexact, *factors)
         )
 
     def stored_norm(self) -> float:
@@ -142,7 +142,7 @@ class Conv(LinearMap):
         shifts, phases = np.divmod(offsets, [axis.stride for axis in self.axes])
         classes = [(phases == phase).all(1) for phase in np.unique(phases, axis=0)]
         parts = [(kernel[..., taps].reshape(-1, taps.sum()).T, shifts[taps]) for taps in classes]
-        waves = np.indices(grid).reshape(len(grid), -1)
+        waves = np.indices(grid.tolist()).reshape(len(grid), -1)
         waves = waves.T[
             np.arange(grid.prod()) <= np.ravel_multi_index(-waves, grid, "wrap")
         ]  # one of each conjugate pair

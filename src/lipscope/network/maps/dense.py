@@ -42,7 +42,7 @@ class Dense(LinearMap):
         if self.envelope is not None:
             return None
         weight = fold(self.weight, None if rows is None else rows[:, None], columns)
-        return None if weight is None else Dense(weight, 1.01 * (self.inexact + inexact) + 2 * EPS)
+        return None if weight is None else Dense(weight, folded_inexact(self.inexact + inexact, rows, columns))
 
     @cached_property
     def quick_norm(self) -> float:
@@ -66,6 +66,12 @@ def fold(weight: Floats, *factors: Floats | None) -> Floats | None:
     except FloatingPointError:
         return None
     return weight
+
+
+def folded_inexact(inexact: float, *factors: Floats | None) -> float:
+    """`inexact` after a fold, given the sum of the parts'. Signs and powers of two add no rounding."""
+    exact = all(factor is None or np.isin(np.frexp(factor)[0], (-0.5, 0, 0.5)).all() for factor in factors)
+    return 1.01 * inexact + (0.0 if exact else 2 * EPS)
 
 
 def _times(x: Array, matrix: Array) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 
 from lipscope.network.arrays import Array, Backend, Floats
 from lipscope.network.maps.base import LinearMap, Product
-from lipscope.network.maps.dense import fold
+from lipscope.network.maps.dense import Dense, fold, folded_inexact
+from lipscope.network.maps.permutation import Permutation
 from lipscope.network.rounding import EPS
 
 
@@ -37,7 +38,7 @@ class Diagonal(LinearMap):
 
     def scaled(self, rows: Floats | None, columns: Floats | None, inexact: float) -> LinearMap | None:
         factor = fold(self.factor, rows, columns)
-        return None if factor is None else Diagonal(factor, 1.01 * (self.inexact + inexact) + 2 * EPS)
+        return None if factor is None else Diagonal(factor, folded_inexact(self.inexact + inexact, rows, columns))
 
     def stored_norm(self) -> float:
         return float(np.abs(self.factor).max())
@@ -86,6 +87,10 @@ def compose(outer: LinearMap, inner: LinearMap) -> LinearMap:
         return outer
     if isinstance(outer, Identity):
         return inner
+    if isinstance(outer, Dense) and outer.envelope is None and isinstance(inner, Permutation):
+        return Dense(inner.adjoint(outer.weight), outer.inexact)
+    if isinstance(outer, Diagonal) and isinstance(inner, Product) and isinstance(inner.outer, Permutation):
+        return Product(inner.outer, compose(Diagonal(inner.outer.adjoint(outer.factor), outer.inexact), inner.inner))
     if isinstance(outer, Diagonal) and (folded := inner.scaled(outer.factor, None, outer.inexact)):
         return folded
     if isinstance(inner, Diagonal) and (folded := outer.scaled(None, inner.factor, inner.inexact)):

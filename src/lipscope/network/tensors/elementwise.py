@@ -8,11 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lipscope.network.activations.gated import Gelu, HardSwish, Mish, Silu
+from lipscope.network.activations.names import NAMED
 from lipscope.network.activations.piecewise import RELU, Clip, LeakyRelu
 from lipscope.network.activations.smooth import CappedExp, Elu, Sigmoid, Sin, Softplus
 from lipscope.network.rounding import EPS
@@ -78,6 +80,16 @@ def elu(x: Value, alpha: float = 1.0, gain: float = 1.0) -> Value:
     return apply(x, Elu(float(alpha), float(gain)))
 
 
+def celu(x: Value, alpha: float = 1.0) -> Value:
+    if not alpha > 0:
+        raise Unsupported(NO_CONSTANT)
+    return scale(elu(shrink(x, float(alpha))), alpha)
+
+
+def gelu(x: Value, approximate: str = "none") -> Value:
+    return apply(x, NAMED[{"none": "gelu", "tanh": "gelu_tanh"}[approximate]])
+
+
 def leaky_relu(x: Value, leak: Any) -> Value:
     """Also PReLU, whose leak is a constant that broadcasts against `x`."""
     if isinstance(leak := as_value(leak), Tensor):
@@ -113,7 +125,7 @@ def where(condition: Value, a: Any, b: Any) -> Value:
     a, b = as_value(a), as_value(b)
     shape = np.broadcast_shapes(condition.shape, a.shape, b.shape)
     if isinstance(condition, Constant):
-        return merge([broadcast(a, shape), broadcast(b, shape)], lambda *sides: np.where(condition.exactly(), *sides))
+        return merge([broadcast(a, shape), broadcast(b, shape)], partial(np.where, condition.exactly()))
     while condition.origin[:1] == ("same",):
         condition = condition.origin[1]
     for x in sources(condition.origin) if condition.origin[:1] == ("greater",) else ():

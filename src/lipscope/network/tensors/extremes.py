@@ -105,6 +105,7 @@ def softmax(x: Value, axes: Sequence[int], *, log: bool = False) -> Value:
 def _reduced(x: Value, windows: Ints, shape: Shape, gate: Activation, gains: tuple[float, ...]) -> Value:
     if isinstance(x, Tensor):
         return _layer(_tournament(x, windows, gate), shape, shortcut=_shortcut(x, gains))
+    best: Value
     best, *others = (x.rearranged(np.ravel)[column] for column in windows.T)
     for other in others:
         best = add(other, apply(subtract(best, other), gate))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from lipscope.network.arrays import Ints
+from lipscope.network.maps.permutation import Permutation
 from lipscope.network.maps.sparse import Sparse
 from lipscope.network.tensors.builder import Shape, Tensor, Value, builder_of
 from lipscope.network.tensors.constant import Constant
@@ -22,9 +23,12 @@ def rearrange(x: Any, move: Callable[[Any], Any]) -> Any:
     shape = checked(places.shape)
     if not places.size:
         return Constant(np.zeros(shape))
-    if places.size == x.size and np.array_equal(places.ravel(), _places(x).ravel()):
-        return x if shape == x.shape else replace(x, shape=shape, origin=())
-    return x.through(Sparse.gather(places.ravel() - 1, x.size), shape)
+    order = places.ravel() - 1
+    if not np.array_equal(np.sort(order), np.arange(x.size)):
+        return x.through(Sparse.gather(order, x.size), shape)
+    if (np.diff(order) < 0).any():
+        return x.through(Permutation(order), shape)
+    return x if shape == x.shape else replace(x, shape=shape, origin=())
 
 
 def reshape(x: Any, shape: Sequence[int]) -> Any:

@@ -8,6 +8,7 @@ from lipscope.runtime.errors import ModelError
 MAX_ENTRIES = 2**27  # in one tensor
 MAX_TOTAL = 2**28  # in all the tensors that depend on the input
 MAX_STEPS = 100_000  # operators in one model
+MAX_NESTING = 16  # models within models, or dicts within dicts
 MAX_TAPS = 2**16  # entries in one window of a convolution or a pool
 
 JUMPS = "jumps, so the model has no finite Lipschitz constant"

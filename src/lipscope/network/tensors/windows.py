@@ -67,7 +67,7 @@ class Window:
         return tuple(axes), afters
 
     def under(self, lengths: Shape, extra: Any, wanted: Sequence[int] | None) -> tuple[Axis, ...]:
-        """The axes of the convolution whose adjoint takes these lengths. "same" crops to `wanted` or length x stride."""
+        """The axes of the convolution whose adjoint takes these lengths. "same" gives `wanted`, or n x stride."""
         axes = []
         for index, (n, taps, stride, gap, span, padding) in enumerate(self._each(lengths)):
             full = (n - 1) * stride + span + int(np.broadcast_to(extra, len(lengths))[index])

@@ -1,0 +1,31 @@
+"""Opening HDF5 files so that nothing outside them is read, and nothing huge."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+
+from lipscope.formats.files import within_limit
+from lipscope.network.tensors.limits import checked
+from lipscope.runtime.errors import ModelError
+
+
+@contextmanager
+def open_hdf5(source: Any) -> Iterator[h5py.File]:
+    with h5py.File(source, "r") as file:
+        links: dict[str, Any] = {}
+        file.visititems_links(links.__setitem__)
+        if any(not isinstance(link, h5py.HardLink) for link in links.values()):
+            raise _outside()
+        datasets = [item for name in links if isinstance(item := file[name], h5py.Dataset)]
+        for dataset in datasets:
+            checked(dataset.shape or ())
+            if dataset.external or dataset.is_virtual:
+                raise _outside()
+        within_limit(sum(dataset.nbytes for dataset in datasets if dataset.shape))
+        yield file
+
+
+def _outside() -> ModelError:
+    return ModelError("The file links to data kept elsewhere, which is not followed. Save the model as one file.")

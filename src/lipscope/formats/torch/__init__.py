@@ -1,0 +1,1 @@
+"""PyTorch models, as graphs of ATen operators: live modules, and archives saved by `torch.export`."""

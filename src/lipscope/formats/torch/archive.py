@@ -1,0 +1,145 @@
+"""A `.pt2` archive, read from its JSON graph and raw tensors, with no PyTorch.
+
+`torch.export.load` would unpickle parts of the archive and evaluate its expressions, so it is never called.
+"""
+
+import math
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from lipscope.formats.files import open_archive, read_json
+from lipscope.formats.options import Options
+from lipscope.formats.program import Declared, Program, Step
+from lipscope.formats.torch.shapes import VIEWS
+from lipscope.formats.torch.steps import Named, step
+from lipscope.network.tensors.constant import Constant
+from lipscope.network.tensors.limits import checked
+from lipscope.runtime.errors import ModelError
+
+TYPES = {
+    1: "uint8",
+    2: "int8",
+    3: "int16",
+    4: "int32",
+    5: "int64",
+    6: "float16",
+    7: "float32",
+    8: "float64",
+    12: "bool",
+    13: np.dtype(ml_dtypes.bfloat16).name,
+}
+STORED = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
+PICKLED = (
+    "The archive keeps its weights pickled, so it is not loaded. Save it with a newer PyTorch, or pass the module."
+)
+
+
+def read(path: Path, options: Options) -> Program:
+    with open_archive(path) as archive:
+        root = archive.namelist()[0].partition("/")[0]
+        if f"{root}/data/weights/model_weights_config.json" not in archive.namelist():
+            if any(name.endswith(("serialized_exported_program.json", "/model.json")) for name in archive.namelist()):
+                raise ModelError(PICKLED)
+            raise ValueError("it holds no exported program")
+        module = read_json(archive.open(f"{root}/models/model.json"))["graph_module"]
+        if archive.read(f"{root}/byteorder") != b"little":
+            raise ValueError("it is not little-endian")
+        tensors = {**_tensors(archive, root, "constants"), **_tensors(archive, root, "weights")}
+    graph, signature = module["graph"], module["signature"]
+    shapes = {name: _sizes(meta["sizes"]) for name, meta in graph["tensor_values"].items()}
+    inputs: dict[str, Declared] = {}
+    steps = []
+    for kind, spec in map(_tagged, signature["input_specs"]):
+        if kind in STORED:
+            steps.append(Step("Constant", [], [spec["arg"]["name"]], partial(Constant.of, tensors[spec[STORED[kind]]])))
+        elif kind == "user_input" and isinstance(value := _argument(spec["arg"]), Named):
+            inputs[value.name] = shapes[value.name]
+    results = [
+        _argument(spec["arg"]) for kind, spec in map(_tagged, signature["output_specs"]) if kind == "user_output"
+    ]
+    outputs = [result.name for result in results if isinstance(result, Named)]
+    steps += _without_mutation([_step(node) for node in graph["nodes"] if node["outputs"]], outputs)
+    known = {name: shape for name, shape in shapes.items() if None not in shape}
+    return Program("torch.export", inputs, outputs, steps, lambda _: known)
+
+
+def _tensors(archive: zipfile.ZipFile, root: str, kind: str) -> dict[str, Any]:
+    tensors, stores = {}, {}
+    for name, entry in read_json(archive.open(f"{root}/data/{kind}/model_{kind}_config.json"))["config"].items():
+        if entry["use_pickle"]:
+            raise ModelError(PICKLED)
+        meta, member = entry["tensor_meta"], f"{root}/data/{kind}/{entry['path_name']}"
+        if member not in stores:
+            stores[member] = archive.read(member)
+        dtype, shape = np.dtype(TYPES[meta["dtype"]]), checked(_sizes(meta["sizes"]))
+        strides = [stride * dtype.itemsize for stride in _sizes(meta["strides"])]
+        offset = meta["storage_offset"]["as_int"] * dtype.itemsize
+        if math.prod(shape) and not stores[member]:
+            raise ValueError(f"the values of {name} are missing")
+        tensors[name] = np.ndarray(shape, dtype, stores[member], offset, strides)  # NumPy checks the bounds
+    return tensors
+
+
+def _tagged(union: Mapping[str, Any]) -> tuple[str, Any]:
+    ((tag, value),) = union.items()
+    return tag, value
+
+
+def _sizes(sizes: Sequence[Mapping[str, Any]]) -> tuple[Any, ...]:
+    """Symbolic sizes are left open."""
+    return tuple(int(size["as_int"]) if "as_int" in size else None for size in sizes)
+
+
+def _argument(union: Mapping[str, Any]) -> Any:
+    tag, value = _tagged(union)
+    rules = {
+        "as_none": lambda: None,
+        "as_name": lambda: Named(str(value)),
+        "as_tensor": lambda: Named(str(value["name"])),
+        "as_tensors": lambda: [Named(str(item["name"])) for item in value],
+        "as_float": lambda: float(value),
+        "as_floats": lambda: list(map(float, value)),
+        "as_scalar_type": lambda: TYPES.get(value, "unknown"),
+        **dict.fromkeys(["as_sym_int", "as_sym_float", "as_optional_tensor"], lambda: _argument(value)),
+        **dict.fromkeys(["as_sym_ints", "as_optional_tensors"], lambda: list(map(_argument, value))),
+    }
+    return rules[tag]() if tag in rules else value
+
+
+def _step(node: Mapping[str, Any]) -> Step:
+    target = node["target"]
+    operator = target.split(".")[3] if target.startswith("torch.ops.aten.") else target
+    results = [_argument(result) for result in node["outputs"]]
+    outputs = [
+        item.name if isinstance(item, Named) else ""
+        for item in (results[0] if isinstance(results[0], list) else results)
+    ]
+    arguments = {entry["name"]: _argument(entry["arg"]) for entry in node["inputs"]}
+    return replace(step(operator.removesuffix("_"), arguments, outputs), operator=operator)
+
+
+def _without_mutation(steps: list[Step], outputs: Sequence[str]) -> list[Step]:
+    """An in-place operator is its plain form if nothing reads, afterwards, an older name for the same memory."""
+    memory: dict[str, str] = {}  # for each name, the first name of its memory
+    version: dict[str, int] = {}  # how often that memory had been written when the name was made
+    writes: dict[str, int] = {}
+    for current in [*steps, Step("the output", outputs, [], "")]:
+        for name in current.inputs:
+            if version.get(name, 0) != writes.get(memory.get(name, name), 0):
+                raise ModelError(
+                    f"{current.operator} reads {name!r} after it was changed in place through another name. "
+                    "Call `run_decompositions({})` on the exported program before saving it."
+                )
+        if current.inputs and (current.operator in VIEWS or current.operator.endswith("_")):
+            shared = memory.get(current.inputs[0], current.inputs[0])
+            writes[shared] = writes.get(shared, 0) + (current.operator.endswith("_") and current.operator != "detach_")
+            for name in current.outputs:
+                memory[name], version[name] = shared, writes[shared]
+    return steps

@@ -1,0 +1,203 @@
+"""A rule for each ATen operator: a function of its first argument, with the others by their names in the schema."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from lipscope.formats.torch import shapes
+from lipscope.formats.torch.shapes import converted, sizes
+from lipscope.network.activations.names import NAMED
+from lipscope.network.activations.smooth import Erf
+from lipscope.network.tensors import elementwise, extremes, linear, windows
+from lipscope.network.tensors.builder import Value
+from lipscope.network.tensors.elementwise import divide, multiply, power
+from lipscope.network.tensors.layout import along, reshape
+from lipscope.network.tensors.limits import JUMPS, TRAINING, Unsupported
+from lipscope.network.tensors.linear import add, apply, scale, subtract
+from lipscope.network.tensors.windows import Window
+
+Rule = Callable[..., Any]
+JUMPING = {"sign", "sgn", "floor", "ceil", "round", "trunc", "argmax", "argmin", "heaviside", "hardshrink", "eq", "ne"}
+
+
+def window(size: Any, stride: Any, padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False) -> Window:
+    pairs = padding if isinstance(padding, str) else [[width] * 2 for width in _each(padding, len(size))]
+    return Window(size, stride or size, dilation, pairs, ceil_mode)
+
+
+def _each(values: Any, count: int) -> list[int]:
+    values = sizes(values)
+    return values * count if len(values) == 1 else values
+
+
+def batched(rule: Rule, axes: int) -> Rule:
+    """Let a rule for batch x channels x positions take an input without the batch axis."""
+
+    def wrapped(x: Value, **arguments: Any) -> Value:
+        if "kernel_size" in arguments:
+            arguments["kernel_size"] = _each(arguments["kernel_size"], axes)
+        if len(x.shape) == axes + 2:
+            return rule(x, **arguments)
+        result = rule(reshape(x, (1, *x.shape)), **arguments)
+        return reshape(result, result.shape[1:])
+
+    return wrapped
+
+
+def convolution(
+    x: Value,
+    weight: Value,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    transposed: bool = False,
+    output_padding: Any = 0,
+    groups: int = 1,
+) -> Value:
+    geometry = window(weight.shape[2:], stride, padding, dilation)
+    if transposed:
+        return windows.convolve_transposed(x, weight, bias, geometry, groups, output_padding)
+    return windows.convolve(x, weight, bias, geometry, groups)
+
+
+def max_pool(x: Value, kernel_size: Any, stride: Any = None, **sliding: Any) -> Value:
+    return windows.max_pool(x, window(kernel_size, stride, **sliding))
+
+
+def average_pool(
+    x: Value,
+    kernel_size: Any,
+    stride: Any = None,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    **sliding: Any,
+) -> Value:
+    return windows.average_pool(x, window(kernel_size, stride, **sliding), count_include_pad, divisor_override)
+
+
+def adaptive_pool(x: Value, output_size: Any, *, axes: int, maximum: bool = False) -> Value:
+    return windows.adaptive_pool(x, _each(output_size, axes), maximum=maximum)
+
+
+def batch_norm(
+    x: Value,
+    weight: Any,
+    bias: Any,
+    eps: float,
+    momentum: float,
+    running_mean: Any = None,
+    running_var: Any = None,
+    training: bool = False,
+    cudnn_enabled: bool = False,
+) -> Value:
+    if training or running_mean is None:
+        raise Unsupported(f"uses the statistics of its input, or {TRAINING}")
+    return linear.batch_norm(x, weight, bias, running_mean, running_var, eps)
+
+
+def division(x: Value, other: Any, rounding_mode: str | None = None) -> Value:
+    if rounding_mode:
+        raise Unsupported(JUMPS)
+    return divide(x, other)
+
+
+def reduction(operation: Rule) -> Rule:
+    def rule(x: Value, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Value:
+        return operation(converted(x, dtype=dtype), None if dim in (None, []) else sizes(dim), keepdim)
+
+    return rule
+
+
+def extreme(pairwise: Rule, over: Rule) -> Rule:
+    """`max` and `min` compare with another tensor, or reduce."""
+    return lambda x, other=None, **axes: reduction(over)(x, **axes) if other is None else pairwise(x, other)
+
+
+def softmax(x: Value, dim: int, dtype: Any = None, half_to_float: bool = False, *, log: bool = False) -> Value:
+    return extremes.softmax(converted(x, dtype=dtype), [dim], log=log)
+
+
+def length(x: Value, ord: float = 2, **axes: Any) -> Value:
+    """The 2-norm, which weight normalisation takes of constants."""
+    if ord != 2:
+        raise Unsupported("is supported only as the 2-norm of constants")
+    return power(reduction(linear.total)(multiply(x, x), **axes), 0.5)
+
+
+def weight_norm(v: Value, g: Value, dim: int = 0) -> Value:
+    others = [axis for axis in range(len(v.shape)) if axis != dim]
+    return multiply(v, divide(g, length(v, dim=others, keepdim=True) if others else apply(v, NAMED["abs"])))
+
+
+def elu(x: Value, alpha: float = 1, input_scale: float = 1, **gain: float) -> Value:
+    if input_scale == 1:
+        return elementwise.elu(x, alpha, gain.get("scale", 1))
+    negative = elementwise.elu(scale(extremes.minimum(x, 0), input_scale))
+    return scale(add(apply(x, NAMED["relu"]), scale(negative, alpha)), gain.get("scale", 1))
+
+
+RULES: dict[str, Rule] = {
+    **shapes.RULES,
+    "linear": linear.dense,
+    "matmul": lambda a, other: linear.matmul(a, other),
+    **dict.fromkeys(["mm", "bmm"], lambda a, mat2: linear.matmul(a, mat2)),
+    "mv": lambda a, vec: linear.matmul(a, vec),
+    "dot": lambda a, tensor: linear.matmul(a, tensor),
+    "vdot": lambda a, other: linear.matmul(a, other),
+    "addmm": lambda c, mat1, mat2, beta=1, alpha=1: add(scale(linear.matmul(mat1, mat2), alpha), scale(c, beta)),
+    "add": lambda a, other, alpha=1: add(a, scale(other, alpha)),
+    "sub": lambda a, other, alpha=1: subtract(a, scale(other, alpha)),
+    "rsub": lambda a, other, alpha=1: subtract(other, scale(a, alpha)),
+    "mul": lambda a, other: multiply(a, other),
+    "div": division,
+    "neg": lambda x: scale(x, -1),
+    "pow": power,
+    "square": lambda x: power(x, 2),
+    "sqrt": lambda x: power(x, 0.5),
+    "rsqrt": lambda x: power(x, -0.5),
+    "reciprocal": lambda x: divide(1.0, x),
+    "exp": elementwise.exp,
+    "expm1": lambda x: subtract(elementwise.exp(x), 1.0),
+    "log": elementwise.log,
+    "log1p": lambda x: elementwise.log(add(x, 1.0)),
+    "cos": elementwise.cos,
+    "gt": lambda a, other: elementwise.greater(a, other),
+    "lt": lambda a, other: elementwise.greater(other, a),
+    "ge": lambda a, other: elementwise.greater(a, other, or_equal=True),
+    "le": lambda a, other: elementwise.greater(other, a, or_equal=True),
+    "where": lambda condition, self, other: elementwise.where(condition, self, other),
+    "sum": reduction(linear.total),
+    "mean": reduction(linear.mean),
+    "logsumexp": reduction(extremes.log_sum_exp),
+    "linalg_vector_norm": length,
+    "_weight_norm": weight_norm,
+    **dict.fromkeys(["max", "maximum", "amax"], extreme(extremes.maximum, extremes.max_over)),
+    **dict.fromkeys(["min", "minimum", "amin"], extreme(extremes.minimum, extremes.min_over)),
+    **dict.fromkeys(
+        ["clamp", "clip", "clamp_min", "clamp_max"], lambda x, min=None, max=None: extremes.clip(x, min, max)
+    ),
+    "hardtanh": lambda x, min_val=-1, max_val=1: extremes.clip(x, min_val, max_val),
+    **dict.fromkeys(["softmax", "_softmax"], softmax),
+    **dict.fromkeys(["log_softmax", "_log_softmax"], partial(softmax, log=True)),
+    **dict.fromkeys(["batch_norm", "native_batch_norm", "_native_batch_norm_legit_no_training"], batch_norm),
+    "convolution": convolution,
+    **{f"conv{n}d": batched(convolution, n) for n in (1, 2, 3)},
+    **{f"conv_transpose{n}d": batched(partial(convolution, transposed=True), n) for n in (1, 2, 3)},
+    **{f"max_pool{n}d{more}": batched(max_pool, n) for n in (1, 2, 3) for more in ("", "_with_indices")},
+    **{f"avg_pool{n}d": batched(average_pool, n) for n in (1, 2, 3)},
+    **{f"adaptive_avg_pool{n}d": partial(adaptive_pool, axes=n) for n in (1, 2, 3)},
+    **{f"adaptive_max_pool{n}d": partial(adaptive_pool, axes=n, maximum=True) for n in (1, 2, 3)},
+    **{name: partial(apply, activation=NAMED[name]) for name in ("relu", "relu6", "abs", "tanh", "sigmoid", "selu")},
+    **{name: partial(apply, activation=NAMED[name]) for name in ("silu", "mish", "sin")},
+    "hardswish": partial(apply, activation=NAMED["hard_swish"]),
+    "erf": partial(apply, activation=Erf()),
+    "hardsigmoid": elementwise.hard_sigmoid,
+    "leaky_relu": lambda x, negative_slope=0.01: elementwise.leaky_relu(x, negative_slope),
+    "prelu": lambda x, weight: elementwise.leaky_relu(x, along(weight, x)),
+    "elu": elu,
+    "celu": elementwise.celu,
+    "gelu": elementwise.gelu,
+    "softplus": lambda x, beta=1, threshold=20: elementwise.softplus(x, beta, threshold),
+    "log_sigmoid": lambda x: scale(elementwise.softplus(scale(x, -1)), -1),
+}
