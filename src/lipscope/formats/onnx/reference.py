@@ -8,6 +8,8 @@ from onnx.reference import ReferenceEvaluator
 
 from lipscope.network.tensors.constant import Constant
 
+RELIABLE_FROM = {"BatchNormalization": 14, "Softmax": 13, "LogSoftmax": 13, "Resize": 11}  # opsets
+
 
 def evaluate(serialised: bytes, opsets: Mapping[str, int], rule: Callable[..., Any], *arrays: Any) -> Any:
     node = NodeProto.FromString(serialised)
@@ -22,7 +24,16 @@ def evaluate(serialised: bytes, opsets: Mapping[str, int], rule: Callable[..., A
 
 
 def _departs(node: NodeProto, opset: int) -> bool:
-    """Whether the evaluator lacks this node or departs from the specification, so that our own rule must stand in."""
-    if node.op_type == "BatchNormalization":
-        return opset < 14
-    return opset < 7 or node.op_type in ("Constant", "Cast", "CastLike", "ZipMap")
+    """Whether the evaluator lacks this node or departs from onnxruntime on it, so that our own rule must stand in."""
+    settings = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    automatic = settings.get("auto_pad", b"NOTSET") != b"NOTSET"
+    match node.op_type:
+        case "Constant" | "Cast" | "CastLike" | "ZipMap":  # these would narrow the precision, or leave arrays
+            return True
+        case "AveragePool":
+            return bool(settings.get("ceil_mode"))
+        case "MaxPool":
+            return automatic or (any(settings.get("pads", ())) and max(settings.get("strides", [1])) == 1)
+        case "ConvTranspose":
+            return automatic or settings.get("group", 1) > 1 or "output_shape" in settings
+    return opset < RELIABLE_FROM.get(node.op_type, 7)

@@ -114,7 +114,8 @@ def _call(node: Any) -> Step:
 
     def reference(arguments: Mapping[str, Any]) -> list[Any]:
         wide = pytree.tree_map(_widened, dict(arguments))
-        return list(map(_array, pytree.tree_leaves(node.target(*(wide.pop(name) for name in names), **wide))))
+        leading = [wide.pop(name) for name in names]
+        return list(map(_array, pytree.tree_leaves(node.target(*leading, **wide))))
 
     return step(node.target.overloadpacket.__name__, {**dict(zip(names, given)), **keywords}, outputs, reference)
 

@@ -29,7 +29,7 @@ class Gelu(Smooth):
 
 @dataclass(frozen=True, eq=False)
 class Silu(Smooth):
-    """z sigmoid(u + cubic u^3) with u = rate z, for a positive rate and `cubic` in [0, 1]: also GELU's tanh form."""
+    """z sigmoid(rate z + cubic z^3), for a positive rate and `cubic` from 0 to rate^3: also GELU's tanh form."""
 
     name = "silu"
     rate: float = 1.0
@@ -41,20 +41,24 @@ class Silu(Smooth):
         low, high = 0.0, 3.0
         for _ in range(60):
             u = (low + high) / 2
-            w = self.cubic * u * u
+            w = self._cube(u) / u
             falling, rising = (2 + 12 * w) / (1 + 3 * w) ** 2, u * math.tanh(u * (1 + w) / 2)
             low, high = (u, high) if falling > rising else (low, u)
         return -low / self.rate, low / self.rate
 
     def value(self, z: Array) -> Array:
         u = _within_tails(z, self.rate)
-        return z * logistic(u + self.cubic * u * u * u if self.cubic else u)[0]
+        return z * logistic(u + self._cube(u))[0]
 
     def derivative(self, z: Array) -> Array:
         u = _within_tails(z, self.rate)
-        cube = self.cubic * u * u * u if self.cubic else 0.0
+        cube = self._cube(u)
         gate, slope = logistic(u + cube)
         return gate + (u + 3 * cube) * slope
+
+    def _cube(self, u: Array) -> Array:
+        """The cubic term, given u = rate z."""
+        return self.cubic / self.rate**3 * u * u * u if self.cubic else 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,7 @@ NAMED: dict[str, Activation] = {
     "softplus": Softplus(),
     "softsign": Softsign(),
     "gelu": Gelu(),
-    "gelu_tanh": Silu(1.5957691216057308, 0.044715 * math.pi / 8),
+    "gelu_tanh": Silu(1.5957691216057308, 1.5957691216057308 * 0.044715),
     "silu": Silu(),
     "mish": Mish(),
     "hard_swish": HardSwish(),

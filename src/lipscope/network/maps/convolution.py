@@ -171,7 +171,7 @@ class TorchConv(Conv):
     def apply(self, x: Array) -> Array:
         from torch.nn import functional
 
-        padded = functional.pad(x.reshape(-1, *self.input_shape), self._padding(1))
+        padded = self._padded(x.reshape(-1, *self.input_shape), 1)
         y = getattr(functional, f"conv{len(self.axes)}d")(padded, self.kernel, **self._settings)
         return y.reshape(*x.shape[:-1], self.shape[0])
 
@@ -180,11 +180,16 @@ class TorchConv(Conv):
 
         transposed = getattr(functional, f"conv_transpose{len(self.axes)}d")
         padded = transposed(y.reshape(-1, *self.output_shape), self.kernel, **self._settings)
-        x = functional.pad(padded, self._padding(-1))
-        return x.reshape(*y.shape[:-1], self.shape[1])
+        return self._padded(padded, -1).reshape(*y.shape[:-1], self.shape[1])
 
-    def _padding(self, sign: int) -> list[int]:
-        return [sign * width for axis in reversed(self.axes) for width in (axis.before, axis.after)]
+    def _padded(self, x: Array, sign: int) -> Array:
+        """Add the padding or take it off, growing before cropping."""
+        from torch.nn import functional
+
+        widths = [sign * width for axis in reversed(self.axes) for width in (axis.before, axis.after)]
+        for part in [max(width, 0) for width in widths], [min(width, 0) for width in widths]:
+            x = functional.pad(x, part) if any(part) else x
+        return x
 
     @cached_property
     def _settings(self) -> dict[str, Any]:

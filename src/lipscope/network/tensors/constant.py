@@ -65,7 +65,8 @@ class Constant:
         if self.error is None:
             return 0.0
         inexact = self.error > 0
-        return float(up(np.max(self.error[inexact] / np.abs(self.value[inexact]), initial=0.0)))
+        with np.errstate(divide="ignore"):
+            return float(up(np.max(self.error[inexact] / np.abs(self.value[inexact]), initial=0.0)))
 
     def rearranged(self, move: Callable[[Any], Any]) -> "Constant":
         return _within(move(self.value), 0.0 if self.error is None else move(self.error))
@@ -86,7 +87,7 @@ class Constant:
         product = a * b
         if self.is_whole and other.is_whole:
             return Constant(np.asarray(product))
-        exact = ((a.astype(np.float32) == a) & (b.astype(np.float32) == b)) | (np.abs(a) == 1) | (np.abs(b) == 1)
+        exact = (_is_short(a) & _is_short(b)) | (np.abs(a) == 1) | (np.abs(b) == 1)
         error = np.abs(a) * other.radius + self.radius * (np.abs(b) + other.radius)
         error = error + np.where(exact, 0.0, EPS * np.abs(product))
         zero = ((a == 0) & (self.radius == 0)) | ((b == 0) & (other.radius == 0))
@@ -101,7 +102,7 @@ class Constant:
 
     def sqrt(self) -> "Constant":
         root = np.sqrt(self.value.astype(np.float64))
-        exact = (root.astype(np.float32) == root) & (root * root == self.value)
+        exact = _is_short(root) & (root * root == self.value)
         moved = np.where(root > 0, self.radius / root, np.sqrt(self.radius))
         return _within(root, np.where(exact, 0.0, EPS * root) + moved)
 
@@ -155,6 +156,12 @@ class Constant:
 def _within(value: Any, error: Any) -> Constant:
     value = np.asarray(value)
     return Constant(value, np.broadcast_to(error * (1 + 8 * EPS), value.shape) if np.any(error) else None)
+
+
+def _is_short(value: Any) -> Any:
+    """Whether numbers fit in float32, so that the product of two is exact."""
+    with np.errstate(over="ignore"):
+        return value.astype(np.float32) == value
 
 
 def _coarse(value: Floats, error: Floats) -> Constant:

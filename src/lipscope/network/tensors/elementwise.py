@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from lipscope.network.activations.gated import Gelu, HardSwish, Mish, Silu
+from lipscope.network.activations.gated import Gelu, HardSwish, Silu
 from lipscope.network.activations.names import NAMED
 from lipscope.network.activations.piecewise import RELU, Clip, LeakyRelu
 from lipscope.network.activations.smooth import CappedExp, Elu, Sigmoid, Sin, Softplus
@@ -184,7 +184,7 @@ def _silu(x: Tensor, formula: Formula) -> Any:
     factor, argument = _only(formula, "sigmoid", X)
     a, b = argument.coefficients(X, X * X * X)
     rate = _parameter(a, 1e-6, 1e6)
-    return scale(apply(x, Silu(rate, _parameter(b * (a * a * a).reciprocal(), 0, 1))), factor)
+    return scale(apply(x, Silu(rate, _parameter(b, 0, rate**3))), factor)
 
 
 def _gelu(x: Tensor, formula: Formula) -> Any:
@@ -198,10 +198,11 @@ def _hard_swish(x: Tensor, formula: Formula) -> Any:
     return scale(shrink(apply(scale(x, rate), HardSwish()), rate), factor)
 
 
-def _mish(x: Tensor, formula: Formula) -> Any:
-    if formula != X * call("tanh", call("softplus", X)):
+def _verbatim(x: Tensor, formula: Formula) -> Any:
+    known = {X * call("tanh", call("softplus", X)): "mish", X * call("reciprocal", call("abs", X) + 1): "softsign"}
+    if formula not in known:
         raise Unrecognised
-    return apply(x, Mish())
+    return apply(x, NAMED[known[formula]])
 
 
 def _plain(x: Tensor, formula: Formula) -> Any:
@@ -211,4 +212,4 @@ def _plain(x: Tensor, formula: Formula) -> Any:
     return scale(apply(scale(x, argument.coefficients(X)[0]), activation), factor)
 
 
-_PATTERNS: tuple[Callable[[Tensor, Formula], Any], ...] = (_silu, _gelu, _hard_swish, _mish, _plain)
+_PATTERNS: tuple[Callable[[Tensor, Formula], Any], ...] = (_silu, _gelu, _hard_swish, _verbatim, _plain)
