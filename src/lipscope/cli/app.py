@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from lipscope.cli.bound import bound
+from lipscope.cli.check import check
 from lipscope.cli.inspect import inspect
 from lipscope.cli.output import BAD_INPUT, warn
 from lipscope.cli.study import study
@@ -26,6 +28,8 @@ def lipscope() -> None:
     """
 
 
+app.command()(bound)
+app.command()(check)
 app.command()(inspect)
 app.command()(study)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from lipscope.runtime.text import jsonable, printable
 
-REFUTED, BAD_INPUT, UNDECIDED = 1, 2, 3
+REFUTED, BAD_INPUT, UNDECIDED, INTERRUPTED = 1, 2, 3, 130
 
 
 def say(text: str) -> None:
@@ -20,6 +20,12 @@ def warn(text: str) -> None:
 
 def say_json(value: Any) -> None:
     print(json.dumps(jsonable(value), allow_nan=False))
+
+
+def say_notes(notes: Sequence[str], *, aside: bool = False) -> None:
+    """What a result assumes. `aside` keeps it off stdout, for when that holds JSON."""
+    for note in notes:
+        (warn if aside else say)(f"Note: {note}")
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -39,3 +39,18 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(printable(label), total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def live_line(describe: Callable[[Any], str]) -> Iterator[Callable[[Any], None] | None]:
+    """In a terminal, a callback that shows the latest value on stderr, beside the time taken."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.TimeElapsedColumn(), progress.TextColumn("{task.description}", markup=False)
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as line:
+        task = line.add_task("", total=None)
+        yield lambda value: line.update(task, description=printable(describe(value)))

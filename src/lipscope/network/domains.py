@@ -9,6 +9,7 @@ from lipscope.network.arrays import Bools, Floats, as_floats
 from lipscope.network.norms import dual, exponent, norm, norm_above, steepest
 from lipscope.network.rounding import EPS, TINY, up
 from lipscope.runtime.errors import InputError
+from lipscope.runtime.text import listed, norm_name
 
 
 class Box:
@@ -148,6 +149,16 @@ def region(domain: Domain | None, size: int) -> Domain:
     if not isinstance(domain, Box | Ball):
         raise InputError(f"The domain must be an ls.Box, an ls.Ball or None, not {type(domain).__name__}.")
     return domain.sized(size)
+
+
+def in_words(domain: Domain | None) -> str:
+    """A domain as part of a sentence."""
+    if domain is None:
+        return "all of space"
+    if isinstance(domain, Ball):
+        return f"the {norm_name(domain.p)} ball of radius {listed(domain.radius)} around {listed(domain.center)}"
+    lower, upper = (side[0] if (side == side[0]).all() else side for side in (domain.lower, domain.upper))
+    return f"the box from {listed(lower)} to {listed(upper)}"
 
 
 def domain_from_dict(fields: dict[str, Any]) -> Domain:

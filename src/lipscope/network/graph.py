@@ -76,8 +76,13 @@ class Network:
                 digest.update(np.ascontiguousarray(item, dtype="<f8").data)
         return digest.hexdigest()
 
+    @property
+    def summary(self) -> str:
+        sizes = {"input": self.input_size, "neuron": self.neurons, "output": self.output_size}
+        return ", ".join(f"{count} {word}{'s' * (count != 1)}" for word, count in sizes.items())
+
     def __repr__(self) -> str:
-        return f"<Network: {self.input_size} inputs, {self.neurons} neurons, {self.output_size} outputs>"
+        return f"<Network: {self.summary}>"
 
     def __call__(self, x: Any) -> Floats:
         """The flat output in float64. `x` is flat or in the model's shape, with or without a batch axis."""

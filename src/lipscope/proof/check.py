@@ -17,6 +17,7 @@ from lipscope.proof.steps import verify
 from lipscope.proof.system import System
 from lipscope.runtime.errors import CertificateError, InputError, LipscopeError
 from lipscope.runtime.files import PathLike
+from lipscope.runtime.text import interval
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +26,13 @@ class Claim(Question):
 
     lower: float
     upper: float
+
+    @property
+    def summary(self) -> str:
+        return f"The Lipschitz constant {self.wording()}, lies in {interval(self.lower, self.upper)}."
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": "lipschitz", **super().to_dict()}
 
 
 def certify(net: Network, claim: dict[str, Any], proof: dict[str, Any]) -> Certificate:

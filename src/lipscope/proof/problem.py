@@ -9,7 +9,7 @@ import numpy as np
 
 from lipscope.network.activations.piecewise import Clip
 from lipscope.network.arrays import Floats, as_floats
-from lipscope.network.domains import Box, Domain, domain_from_dict, region
+from lipscope.network.domains import Box, Domain, domain_from_dict, in_words, region
 from lipscope.network.graph import Network
 from lipscope.network.maps.base import LinearMap
 from lipscope.network.maps.dense import Dense
@@ -18,6 +18,7 @@ from lipscope.network.maps.sparse import Sparse
 from lipscope.network.norms import exponent, norm_below
 from lipscope.network.rounding import up
 from lipscope.runtime.errors import InputError
+from lipscope.runtime.text import listed, norm_name
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,13 @@ class Question:
     def from_dict(cls, net: Network, fields: dict[str, Any]) -> "Question":
         domain = fields["domain"] and domain_from_dict(fields["domain"])
         return cls.about(net, fields["p"], fields["q"], domain, fields["outputs"], fields["direction"])
+
+    def wording(self, place: str = "") -> str:
+        """What follows "the Lipschitz constant" in a sentence. `place` is a name for the domain."""
+        norms = f"from the {norm_name(self.p)} to" if self.p != self.q else "in"
+        chosen = f"of output{'s' * (len(self.outputs) > 1)} {', '.join(map(str, self.outputs))} " if self.outputs else ""
+        along = f", along {listed(self.direction)}" if self.direction else ""
+        return f"{chosen}{norms} the {norm_name(self.q)}{along}, on {place or in_words(self.domain)}"
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "domain": self.domain and self.domain.to_dict()}

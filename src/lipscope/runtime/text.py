@@ -1,6 +1,7 @@
 """Numbers and users' text as they are shown."""
 
 import math
+import os
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
@@ -27,6 +28,21 @@ def _rounded(value: float, digits: int, rounding: str) -> str:
     return f"{number:f}" if -5 < number.adjusted() < max(digits, 6) else f"{number:e}"
 
 
+def listed(values: Any, most: int = 12) -> str:
+    """A number or an array, with all the digits that identify each entry. A long array loses its middle."""
+    if hasattr(values, "ravel"):
+        values = values.ravel().tolist()
+    if not isinstance(values, list):
+        return repr(float(values)).removesuffix(".0")
+    if len(values) > most:
+        return f"{listed(values[:3])[:-1]}, ... {len(values) - 4:,} more ..., {listed(values[-1])}]"
+    return f"[{', '.join(map(listed, values))}]"
+
+
+def norm_name(p: float) -> str:
+    return "max-norm" if p == math.inf else f"{listed(p)}-norm"
+
+
 def printable(text: str) -> str:
     """Spell out every control character but the newline."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
@@ -38,6 +54,8 @@ def jsonable(value: Any) -> Any:
         return jsonable(value.to_dict())
     if hasattr(value, "tolist"):
         return jsonable(value.tolist())
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, dict):
         return {key: jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

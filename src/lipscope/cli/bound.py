@@ -1,0 +1,121 @@
+"""`lipscope bound`."""
+
+from collections.abc import Iterable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from lipscope.cli.bracket_options import EffortArgument, QuestionArgument, with_effort, with_question
+from lipscope.cli.domain_options import DomainArgument, with_domain
+from lipscope.cli.groups import Json
+from lipscope.cli.model_options import ModelArgument, with_model
+from lipscope.cli.output import INTERRUPTED, REFUTED, UNDECIDED, columns, say, say_json, say_notes
+from lipscope.cli.progress import Scheduler, live_line
+from lipscope.runtime.files import check_writable
+from lipscope.runtime.text import interval, listed, rounded_down, rounded_up
+
+if TYPE_CHECKING:
+    from lipscope.analysis.results import Bracket
+    from lipscope.network.graph import Network
+
+SEPARATE = "Each bracket is for its own box. The constant across the boxes may be larger than all of them."
+
+
+@with_model
+@with_question
+@with_domain
+@with_effort
+def bound(
+    model: ModelArgument,
+    question: QuestionArgument,
+    domain: DomainArgument,
+    effort: EffortArgument,
+    certificate: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the proof. Several boxes get FILE-1, FILE-2...")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Threads.  [default: one for each core]")] = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
+    """Bracket the Lipschitz constant: the largest |f(x) - f(y)|_q / |x - y|_p over the domain.
+
+    The domain is all of space unless a box or a ball is given. Ctrl-C prints the bracket reached.
+    """
+    from lipscope.proof.problem import Question
+    from lipscope.runtime.executors import dask_cluster
+
+    net, asked, options = model.load(), question.keywords(), effort.keywords()
+    regions = domain.regions(net.input_size)
+    paths = _numbered(certificate, len(regions))
+    for path in filter(None, paths):
+        check_writable(path, [model.path, *domain.files(), question.direction])
+    results: list[dict[str, Any]] = []
+    with nullcontext() if scheduler is None else dask_cluster(scheduler) as executor:
+        options |= {"workers": workers, "executor": executor, "certificate": certificate is not None}
+        for (name, region), path in zip(regions, paths):
+            posed = Question.about(net, asked["p"], asked["q"], region, asked["outputs"], asked["direction"])
+            result = _narrowed(net, domain=region, **asked, **options)
+            if not as_json:
+                heading = "\n" if results else f"{net.source.name}: {net.summary}\n"
+                say(f"{heading}Lipschitz constant {posed.wording(name)}:\n{_describe(result, question.below)}")
+            if path and result.certificate:
+                result.certificate.save(path)
+                if not as_json:
+                    say(f"The certificate is in {path}.")
+            results.append({**result.to_dict(), **posed.to_dict(), "below": question.below, "certificate": path})
+            if result.status == "interrupted":
+                break
+    if as_json:
+        say_json(results if len(regions) > 1 else results[0])
+    say_notes([*net.source.notes, *[SEPARATE] * (len(regions) > 1)], aside=as_json)
+    raise typer.Exit(exit_code((result["status"] for result in results), question.below))
+
+
+def exit_code(statuses: Iterable[str], below: float | None) -> int:
+    """A threshold is refuted if it fails anywhere, and proven only if it holds everywhere."""
+    seen = set(statuses)
+    if "refuted" in seen:
+        return REFUTED
+    if "interrupted" in seen:
+        return INTERRUPTED
+    return UNDECIDED if below is not None and seen != {"proven"} else 0
+
+
+def _numbered(path: Path | None, count: int) -> list[Path | None]:
+    if path is None or count == 1:
+        return [path] * count
+    return [path.parent / f"{path.stem}-{number}{path.suffix}" for number in range(1, count + 1)]
+
+
+def _narrowed(net: "Network", **options: Any) -> "Bracket":
+    from lipscope.analysis.lipschitz import lipschitz
+
+    try:
+        with live_line(lambda now: f"{interval(now.lower, now.upper)}  Ctrl-C stops here.") as progress:
+            return lipschitz(net, progress=progress, **options)
+    except KeyboardInterrupt as interrupt:
+        if not hasattr(interrupt, "bracket"):
+            raise
+        return interrupt.bracket
+
+
+def _describe(result: "Bracket", below: float | None) -> str:
+    cells = f" over {result.nodes:,} cells" * (result.upper_method == "branch and bound")
+    rows = [
+        ("  at least", rounded_down(result.lower), f"shown by {result.lower_method}" * bool(result.witness)),
+        ("  at most", rounded_up(result.upper), f"proven by {result.upper_method}{cells}"),
+    ]
+    if result.norm_product and result.norm_product > result.upper:
+        excess = result.norm_product / result.upper if result.upper else 0
+        comparison = f", {excess:.3g} times the upper end" if 1.01 < excess < float("inf") else ""
+        rows.append(("  norm product", rounded_up(result.norm_product), f"the usual bound{comparison}"))
+    lines = [columns(rows), f"Stopped after {result.seconds:.2f} s: {result.status.advice}."]
+    if below is not None:
+        verdicts = {"proven": "Proven: the constant is at most", "refuted": "Refuted: the constant is above"}
+        lines.append(f"{verdicts.get(result.status, 'Undecided: the bracket holds')} {listed(below)}.")
+    if result.status == "refuted" and (pair := result.witness):
+        lines += [f"  x = {listed(pair.x)}", f"  y = {listed(pair.y)}"]
+        lines += ["--json gives the whole pair."] * ("..." in lines[-1])
+    return "\n".join(lines)

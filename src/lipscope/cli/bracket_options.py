@@ -1,0 +1,68 @@
+"""The options that say which constant is wanted, and how hard to try."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from lipscope.cli.groups import gathered
+from lipscope.runtime.errors import InputError
+
+Select = Annotated[
+    str | None, typer.Option("--select", metavar="I,J", help="Only these outputs, counted from 0.  [default: all]")
+]
+
+
+@dataclass(frozen=True)
+class QuestionArgument:
+    p: Annotated[str, typer.Option("-p", metavar="P", help="The norm on inputs, from 1 to inf.")] = "2"
+    q: Annotated[str | None, typer.Option("-q", metavar="Q", help="The norm on outputs.  [default: P]")] = None
+    select: Select = None
+    direction: Annotated[
+        str | None, typer.Option(metavar="NUMBERS", help="Only moves along this vector: numbers, or a file.")
+    ] = None
+    below: Annotated[
+        float | None,
+        typer.Option(metavar="K", help="Is the constant at most K? Exits 0 if proven, 1 if refuted, 3 if undecided."),
+    ] = None
+
+    def keywords(self) -> dict[str, Any]:
+        from lipscope.formats.tables import read_numbers
+
+        direction = None if self.direction is None else read_numbers(self.direction)
+        return {"p": self.p, "q": self.q, "outputs": selected(self.select), "direction": direction, "below": self.below}
+
+
+@dataclass(frozen=True)
+class EffortArgument:
+    time_limit: Annotated[
+        float | None, typer.Option("--time", metavar="SECONDS", help="A deadline, in place of the budget.")
+    ] = None
+    budget: Annotated[
+        float | None, typer.Option(metavar="WORK", help="Repeatable effort; a unit is about a second on two cores.")
+    ] = None
+    rtol: Annotated[
+        float | None, typer.Option(metavar="R", help="Stop when upper - lower <= R upper + A.  [default: 0.001]")
+    ] = None
+    atol: Annotated[float, typer.Option(metavar="A", help="See --rtol.")] = 0.0
+    seed: Annotated[int, typer.Option(metavar="N", help="The searches' seed.")] = 0
+    memory: Annotated[float, typer.Option(metavar="GB", help="The cap on the branching's memory.")] = 2.0
+    device: Annotated[str | None, typer.Option(metavar="NAME", help="Search on this PyTorch device, such as cuda.")] = (
+        None
+    )
+
+    def keywords(self) -> dict[str, Any]:
+        if self.time_limit is not None and self.budget is not None:
+            raise InputError("--time replaces the budget. Give --time or --budget, not both.")
+        return dict(vars(self))
+
+
+def selected(text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(word) for word in text.strip("[]() ").replace(",", " ").split()]
+    except ValueError as error:
+        raise InputError(f"--select takes outputs' numbers, such as 0 or 0,2, not {text!r}.") from error
+
+
+with_question = gathered(QuestionArgument)
+with_effort = gathered(EffortArgument)
