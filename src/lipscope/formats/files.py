@@ -10,7 +10,8 @@ MAX_BYTES = 2**31  # of a file, or of all that it unpacks to
 MAX_TEXT = 2**26  # bytes of JSON
 
 
-def within_limit(size: int, limit: int = MAX_BYTES) -> None:
+def within_limit(size: int, limit: int | None = None) -> None:
+    limit = limit or MAX_BYTES
     if size > limit:
         raise ModelError(f"The file holds, or unpacks to, more than the limit of {limit // 2**20:,} MiB.")
 

@@ -142,8 +142,8 @@ def flatten(config: Config, weights: Weights, x: Value) -> Value:
 
 def merging(operation: Rule) -> Rule:
     def rule(config: Config, weights: Weights, *values: Value) -> Value:
-        if len({len(value.shape) for value in values}) > 1:
-            raise Unsupported("merges tensors of different ranks")
+        if len(values) < 2 or len({len(value.shape) for value in values}) > 1:
+            raise Unsupported("must merge two or more tensors of one rank")
         return operation(*values)
 
     return rule
@@ -153,6 +153,14 @@ def _total(*values: Value) -> Value:
     return reduce(linear.add, values)
 
 
+OPERATIONS: dict[str, Rule] = {
+    "Add": linear.add,
+    "Subtract": linear.subtract,
+    "Multiply": elementwise.multiply,
+    "TrueDivide": elementwise.divide,
+    "Maximum": extremes.maximum,
+    "Minimum": extremes.minimum,
+}
 NOISES = ["Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise", *(f"SpatialDropout{n}D" for n in (1, 2, 3))]
 SPATIAL: dict[str, Rule] = {
     "Conv{}D": spatial(conv),

@@ -8,7 +8,7 @@ from typing import Any
 
 from lipscope.formats.files import open_archive, read_json
 from lipscope.formats.hdf5 import open_hdf5
-from lipscope.formats.keras.layers import ACTIVATIONS, RULES
+from lipscope.formats.keras.layers import ACTIVATIONS, OPERATIONS, RULES
 from lipscope.formats.keras.stores import Legacy, Modern, Spec, text
 from lipscope.formats.options import Options
 from lipscope.formats.program import Declared, Program, Step
@@ -77,6 +77,9 @@ class Reader:
         for name, layer in specs.items():
             for call, node in enumerate(layer["inbound_nodes"]):
                 sources = [tensor(*reference) for reference in _references(node)]
+                if store.is_operation(layer):
+                    self.steps.append(_operation(layer, node, sources, _tensor(scope, name, call)))
+                    continue
                 refusal = _unusual(node) or (call and layer["class_name"] in MODELS and "is a model called twice")
                 self._call(layer, store.child(layer, layers), scope, _tensor((), name, call), sources, refusal)
         return [tensor(*reference) for reference in _references(config["output_layers"])]
@@ -124,6 +127,18 @@ def _applied(rule: Any, config: Mapping[str, Any], arrays: list[Any], *values: V
     if weights:
         raise Unsupported("has more weights than its kind does, as a quantised layer would")
     return result
+
+
+def _operation(spec: Spec, node: Any, sources: Sequence[str], result: str) -> Step:
+    """Arithmetic between tensors and numbers, as in `2 * x`."""
+    kind, arguments = spec["class_name"], node["args"]
+    numbers = [argument for argument in arguments if isinstance(argument, int | float)]
+    if kind not in OPERATIONS or node["kwargs"] or not len(arguments) == len(sources) + len(numbers) == 2:
+        return Step(kind, sources, [result], UNKNOWN)
+    number_first = isinstance(arguments[0], int | float)
+    return Step(
+        kind, sources, [result], lambda *x: OPERATIONS[kind](*((*numbers, *x) if number_first else (*x, *numbers)))
+    )
 
 
 def _tensor(scope: Sequence[str], layer: str, call: int = 0, index: int = 0) -> str:

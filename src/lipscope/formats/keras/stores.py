@@ -15,6 +15,9 @@ class Legacy:
     def __init__(self, group: Any, paths: Sequence[str] | None = None) -> None:
         self.group, self.paths = group, paths
 
+    def is_operation(self, spec: Spec) -> bool:
+        return self.paths is None and spec["config"]["name"] not in self.group
+
     def child(self, spec: Spec, siblings: Sequence[Spec]) -> "Legacy":
         name = spec["config"]["name"]
         if self.paths is None:
@@ -34,10 +37,14 @@ class Modern:
     def __init__(self, file: Any, path: str = "") -> None:
         self.file, self.path = file, path
 
+    def is_operation(self, spec: Spec) -> bool:
+        """Whether the entry is a function of `keras.ops`, some of which share their name with a layer."""
+        return ".ops." in (spec.get("module") or "")
+
     def child(self, spec: Spec, siblings: Sequence[Spec]) -> "Modern":
         kind = spec["class_name"]
         stem = re.sub("([a-z])([A-Z])", r"\1_\2", re.sub("(.)([A-Z][a-z]+)", r"\1_\2", kind)).lower()
-        peers = [other for other in siblings if other["class_name"] == kind]
+        peers = [other for other in siblings if other["class_name"] == kind and not self.is_operation(other)]
         folders = [f"{self.path}{name}/" for name in ("layers", "_layer_checkpoint_dependencies")]
         groups = [
             folder + key
