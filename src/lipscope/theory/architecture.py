@@ -8,6 +8,8 @@ from lipscope.network.layer import Layer
 from lipscope.network.maps.base import LinearMap, Product
 from lipscope.network.maps.dense import Dense
 from lipscope.network.maps.diagonal import Diagonal
+from lipscope.network.maps.sparse import Sparse
+from lipscope.network.maps.permutation import Permutation
 from lipscope.runtime.errors import InputError
 from lipscope.theory.ensemble import Ensemble
 
@@ -21,7 +23,7 @@ class Architecture(NamedTuple):
 
     @classmethod
     def of(cls, net: Network, init: str) -> "Architecture":
-        """Elementwise steps before the first dense layer, and everything after the last, are left out."""
+        """Scalings and selections before the first dense layer, and everything after the last, are left out."""
         layers = net.fused
         dense = [index for index, layer in enumerate(layers) if _kinds(layer) - {Diagonal} == {Dense}]
         in_line = all([term.source for term in layers[index].terms] == [index - 1] for index in dense)
@@ -52,6 +54,7 @@ def _kinds(layer: Layer) -> set[type]:
 
 
 def _factors(linear: LinearMap) -> set[type]:
+    """The kinds of map in a product, where a selection counts as a scaling."""
     if isinstance(linear, Product):
         return _factors(linear.outer) | _factors(linear.inner)
-    return {Diagonal if isinstance(linear, Diagonal) else type(linear)}
+    return {Diagonal if isinstance(linear, Diagonal | Permutation | Sparse) else type(linear)}

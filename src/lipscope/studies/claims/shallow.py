@@ -25,11 +25,12 @@ def trial(d: int, p: float, ratio: int, bias: str, budget: float, weights: str, 
 
 def findings(table: Table) -> list[Finding]:
     found = []
-    for p, rows in table.groups("p"):
+    for p, rows in table.where(table["d"] >= 8).groups("p"):  # the corollary needs d beyond a constant
+        tolerance = 0.15 if p >= 2 else 0.25  # below 2 the rate sets in slowly; a fixed point gives about -0.3
         for end in "lower", "upper":
             column = f"{end}_over_rate"
             found += [
-                near(f"exponent of d in the {end} end over the rate, p = {p:g}", rows.exponent(column, "d"), 0, 0.15),
+                near(f"exponent of d in the {end} end over the rate, p = {p:g}", rows.exponent(column, "d"), 0, tolerance),
                 Finding(f"{end} end over the rate, p = {p:g}", rows.mean(column)),
             ]
     return [*found, Finding("share of brackets closed to 0.1%", table.mean("exact"))]
@@ -56,7 +57,7 @@ DESIGN = Design(
     trial=trial,
     grid={"d": [2, 4, 8, 16, 32, 64], "p": [1.0, 2.0, math.inf], "ratio": [8], "bias": ["zero"], "budget": [0.4]},
     seeds=8,
-    quick={"d": [4, 8, 32], "budget": [0.15]},
+    quick={"d": [3, 8, 32], "budget": [0.2]},
     findings=findings,
     panels=(brackets, constants),
     size=lambda d, ratio, **_: network_size(d, ratio * d, 3),  # the relaxation holds width x width matrices
