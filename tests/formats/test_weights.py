@@ -1,5 +1,8 @@
 """Files of weights alone, MATLAB files and NNet files, against NumPy."""
 
+from contextlib import suppress
+from functools import partial
+
 import h5py
 import numpy as np
 import pytest
@@ -135,7 +138,7 @@ def save_version_73(path, variables):
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
 
 
-@pytest.mark.parametrize("save", [scipy.io.savemat, save_version_73])
+@pytest.mark.parametrize("save", [scipy.io.savemat, partial(scipy.io.savemat, do_compression=True), save_version_73])
 def test_matlab_layouts(save, tmp_path):
     path = tmp_path / "model.mat"
     save(path, {"W": cell(WEIGHTS), "b": cell(BIASES), "act_fcns": cell(["poslin", "relu", "purelin"])})
@@ -145,6 +148,17 @@ def test_matlab_layouts(save, tmp_path):
     save(path, {"W": cell(WEIGHTS), "b": cell(BIASES), "act_fcns": cell(["relu", "relu", "relu", "tanh"])})
     with pytest.raises(ls.InputError, match="4 activations for 3 layers"):
         ls.load(path)
+
+
+def test_damaged_matlab_files_are_read_or_refused(tmp_path):
+    path = tmp_path / "model.mat"
+    scipy.io.savemat(path, {"W": cell(WEIGHTS[:1]), "b": cell(BIASES[:1]), "act_fcns": "relu", "other": {"a": 1j}})
+    content = path.read_bytes()
+    assert "left out: other" in ls.load(path).source.notes[0]
+    for place in range(124, len(content), 4):
+        path.write_bytes(content[:place] + b"\x0e\x08" + content[place + 2 :])
+        with suppress(ls.LipscopeError):
+            ls.load(path)
 
 
 def nnet(header=("-1,-1,-1,", "1,1,9,", "0.5,0,0,7,", "100,2,3,5,")):

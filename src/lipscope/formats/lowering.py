@@ -35,6 +35,8 @@ def lower(program: Program, options: Options) -> Network:
     interpreter = _start(inputs, fixed, shapes, known)
     interpreter.run(steps)
     builder, results = interpreter.builder, [interpreter.values[name] for name in outputs]
+    for name in (name for name, y in zip(outputs, results) if not y.size):
+        raise ModelError(f"The output {name!r} is empty. Choose another.")
     result = builder.varying(results[0] if len(results) == 1 else concatenate([reshape(y, [-1]) for y in results], 0))
     for step, name in builder.on_path(builder.faults, result):
         if step is None:

@@ -4,14 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
 
 from lipscope.formats.chains import from_arrays, from_layers
-from lipscope.formats.hdf5 import open_hdf5
+from lipscope.formats.mat_files import OTHER, read_variables
 from lipscope.formats.naming import Stored
 from lipscope.formats.options import Options, spelled
 from lipscope.formats.program import Program
-from lipscope.network.tensors.limits import checked
 from lipscope.runtime.errors import InputError, ModelError
 
 WEIGHTS, BIASES, ACTIVATIONS = ("W", "weights"), ("b", "biases", "bias"), ("act_fcns", "activation_fcns")
@@ -19,16 +17,13 @@ TRANSFERS = {"poslin": "relu", "purelin": "linear", "tansig": "tanh", "logsig": 
 
 
 def read(path: Path, options: Options) -> Program:
-    variables = _version_73(path) if scipy.io.matlab.matfile_version(path)[0] == 2 else _version_5(path)
+    variables = read_variables(path)
     weights, biases, names = (
         next((variables[key] for key in keys if key in variables), None) for keys in (WEIGHTS, BIASES, ACTIVATIONS)
     )
     if not isinstance(weights, list):
-        return from_arrays(
-            "MATLAB",
-            {key: np.asarray(value, object) if isinstance(value, list) else value for key, value in variables.items()},
-            options,
-        )
+        arrays = {name: OTHER if isinstance(value, list) else value for name, value in variables.items()}
+        return from_arrays("MATLAB", arrays, options)
     options.forbid(["prefix"], "a MATLAB file that holds one cell of weights")
     biases = [None] * len(weights) if biases is None else biases
     if not weights or not isinstance(biases, list) or len(biases) != len(weights):
@@ -43,7 +38,7 @@ def read(path: Path, options: Options) -> Program:
                 raise InputError(f"{surplus}. Give one for each with {spelled('activation', 'NAME,NAME...')}.")
             notes.append(f"{surplus}. All are {activations[0]}, so it follows every layer, the last included.")
             activations = activations[: len(layers)]
-    if others := sorted(set(variables).difference(WEIGHTS, BIASES, ACTIVATIONS)):
+    if others := sorted(set(variables).difference(WEIGHTS, BIASES, ACTIVATIONS, [""])):
         notes.append(f"These variables were left out: {', '.join(others)}.")
     program = from_layers("MATLAB", layers, options, activations, transposed=False)
     program.notes += notes
@@ -60,32 +55,3 @@ def _matrix(weight: Any) -> Any:
 def _texts(names: Any) -> list[str]:
     """The rows of a character matrix, or the entries of a cell."""
     return [str(text).strip("\0 ") for item in names for text in np.ravel(item)]
-
-
-def _version_5(path: Path) -> dict[str, Any]:
-    """Each variable as an array, or as a list if it is a cell."""
-    for _, shape, _ in scipy.io.whosmat(path):
-        checked(shape)
-    variables = {key: value for key, value in scipy.io.loadmat(path).items() if not key.startswith("__")}
-    return {key: _cell(value) if value.dtype == object else value for key, value in variables.items()}
-
-
-def _cell(entries: Any) -> list[Any]:
-    return list(entries.ravel(order="F"))
-
-
-def _version_73(path: Path) -> dict[str, Any]:
-    """The same from HDF5, where axes are reversed, text is UTF-16 and a cell holds references."""
-
-    def array(dataset: Any) -> Any:
-        values = dataset[()].T
-        if dataset.attrs.get("MATLAB_class") == b"char":
-            return np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in np.atleast_2d(values)])
-        return values
-
-    with open_hdf5(path) as file:
-        variables = {key: array(item) for key, item in file.items() if not key.startswith("#")}
-        return {
-            key: [array(file[entry]) for entry in _cell(value)] if value.dtype == object else value
-            for key, value in variables.items()
-        }

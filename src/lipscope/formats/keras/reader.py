@@ -91,7 +91,7 @@ class Reader:
         shape = config.get("batch_shape") or config.get("batch_input_shape")
         if not shape and isinstance(spec["config"], dict):
             shape = spec["config"].get("build_input_shape")
-        self.inputs[name] = tuple(size and int(size) for size in shape) if shape else None
+        self.inputs[name] = tuple(None if size is None else int(size) for size in shape) if shape else None
         return name
 
     def _call(

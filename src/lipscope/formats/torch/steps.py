@@ -26,8 +26,8 @@ def step(
         return {key: _filled(argument, dict(zip(inputs, values))) for key, argument in arguments.items()}
 
     def rule(*values: Any) -> Any:
-        keywords = filled(values)
-        return RULES[operator](keywords.pop(next(iter(keywords))), **keywords)
+        (_, first), *others = filled(values).items()
+        return RULES[operator](first, **dict(others))
 
     refusal = JUMPS if operator in JUMPING else UNKNOWN
     run = reference and (lambda *arrays: reference(filled(arrays)))

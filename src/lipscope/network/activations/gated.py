@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from lipscope.network.activations.smooth import TAIL, Smooth, Softplus, bell, erf, logistic
-from lipscope.network.arrays import Array, namespace
+from lipscope.network.arrays import Array, Floats, namespace
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,9 @@ class Gelu(Smooth):
     def derivative(self, z: Array) -> Array:
         u = _within_tails(z, self.rate)
         return 0.5 + 0.5 * erf(u) + u * bell(u) / math.sqrt(math.pi)
+
+    def third_derivative(self, lower: Floats, upper: Floats, most: Floats) -> Any:
+        return 1.6 * self.rate**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +59,9 @@ class Silu(Smooth):
         cube = self._cube(u)
         gate, slope = logistic(u + cube)
         return gate + (u + 3 * cube) * slope
+
+    def third_derivative(self, lower: Floats, upper: Floats, most: Floats) -> Any:
+        return (0.32 if self.cubic <= 0.02 * self.rate**3 else math.inf) * self.rate**2
 
     def _cube(self, u: Array) -> Array:
         """The cubic term, given u = rate z."""

@@ -75,6 +75,9 @@ class Tanh(Smooth):
     def derivative(self, z: Array) -> Array:
         return 1 - self.value(z) ** 2
 
+    def third_derivative(self, lower: Floats, upper: Floats, most: Floats) -> Any:
+        return np.minimum(4 * most, 2)
+
 
 @dataclass(frozen=True, eq=False)
 class Sigmoid(Smooth):
@@ -88,6 +91,9 @@ class Sigmoid(Smooth):
     def derivative(self, z: Array) -> Array:
         return logistic(z)[1]
 
+    def third_derivative(self, lower: Floats, upper: Floats, most: Floats) -> Any:
+        return np.minimum(most, 0.125)
+
 
 @dataclass(frozen=True, eq=False)
 class Erf(Smooth):
@@ -100,6 +106,9 @@ class Erf(Smooth):
 
     def derivative(self, z: Array) -> Array:
         return 2 / math.sqrt(math.pi) * bell(z)
+
+    def third_derivative(self, lower: Floats, upper: Floats, most: Floats) -> Any:
+        return 2.26
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +141,9 @@ class Softplus(Smooth):
     def derivative(self, z: Array) -> Array:
         return logistic(z)[0]
 
+    def third_derivative(self, lower: Floats, upper: Floats, most: Floats) -> Any:
+        return np.minimum(most, 0.1)
+
 
 @dataclass(frozen=True, eq=False)
 class CappedExp(Smooth):
@@ -146,6 +158,9 @@ class CappedExp(Smooth):
 
     def derivative(self, z: Array) -> Array:
         return namespace(z).where(z > 0, 1.0, decay(z))
+
+    def third_derivative(self, lower: Floats, upper: Floats, most: Floats) -> Any:
+        return np.where(upper <= 0, most, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,6 +184,9 @@ class Elu(Smooth):
     def derivative(self, z: Array) -> Array:
         return self.gain * namespace(z).where(z > 0, 1.0, self.alpha * decay(z))
 
+    def third_derivative(self, lower: Floats, upper: Floats, most: Floats) -> Any:
+        return np.where(upper < 0, most, np.where(lower > 0, 0, np.inf))
+
 
 @dataclass(frozen=True, eq=False)
 class Sin(Activation):
@@ -179,6 +197,9 @@ class Sin(Activation):
 
     def derivative(self, z: Array) -> Array:
         return namespace(z).cos(z)
+
+    def third_derivative(self, lower: Floats, upper: Floats, most: Floats) -> Any:
+        return 1.0
 
     def slopes(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
         ends = np.clip([lower, upper], -FAR, FAR)

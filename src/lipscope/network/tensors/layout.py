@@ -24,7 +24,7 @@ def rearrange(x: Any, move: Callable[[Any], Any]) -> Any:
     if not places.size:
         return Constant(np.zeros(shape))
     order = places.ravel() - 1
-    if not np.array_equal(np.sort(order), np.arange(x.size)):
+    if len(order) != x.size or not np.array_equal(np.sort(order), np.arange(x.size)):
         return x.through(Sparse.gather(order, x.size), shape)
     if (np.diff(order) < 0).any():
         return x.through(Permutation(order), shape)
