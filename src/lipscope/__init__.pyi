@@ -1,4 +1,7 @@
+from . import init as init
 from . import theory as theory
+from .analysis.conditioning.call import conditioning as conditioning
+from .analysis.conditioning.results import Conditioning as Conditioning
 from .analysis.lipschitz import lipschitz as lipschitz
 from .analysis.lipschitz import lower_bound as lower_bound
 from .analysis.lipschitz import upper_bound as upper_bound
@@ -16,6 +19,9 @@ from .network.graph import Network as Network
 from .proof.certificate import Certificate as Certificate
 from .proof.check import Claim as Claim
 from .proof.check import check as check
+from .proof.conditioning.cones import Orthant as Orthant
+from .proof.conditioning.cones import Sparse as Sparse
+from .proof.conditioning.cones import Subspace as Subspace
 from .runtime.errors import CertificateError as CertificateError
 from .runtime.errors import InputError as InputError
 from .runtime.errors import LipscopeError as LipscopeError

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from lipscope.network.graph import Network
 from lipscope.network.rounding import up
 from lipscope.proof.certificate import Certificate
+from lipscope.proof.conditioning.claim import check_conditioning
 from lipscope.proof.leaves import tree_bound
 from lipscope.proof.pairs import pair_ratios
 from lipscope.proof.problem import Problem, Question
@@ -89,4 +91,7 @@ def _lipschitz(net: Network, fields: dict[str, Any], proof: dict[str, Any]) -> C
     return Claim(**vars(question), lower=lower, upper=upper)
 
 
-CLAIMS: dict[str, Callable[[Network, dict[str, Any], dict[str, Any]], Any]] = {"lipschitz": _lipschitz}
+CLAIMS: dict[str, Callable[[Network, dict[str, Any], dict[str, Any]], Any]] = {
+    "lipschitz": _lipschitz,
+    "conditioning": partial(check_conditioning, lipschitz=_lipschitz),
+}

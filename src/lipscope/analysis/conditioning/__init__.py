@@ -1,0 +1,1 @@
+"""Condition numbers: the upper and lower Lipschitz constants together, and injectivity."""

@@ -1,0 +1,103 @@
+"""`ls.conditioning`."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lipscope.analysis.conditioning.distortion import chosen_points, distortion
+from lipscope.analysis.conditioning.layer import LayerSearch
+from lipscope.analysis.conditioning.results import Conditioning, Constant
+from lipscope.analysis.goal import Goal, unfinished
+from lipscope.analysis.results import Bracket, Status
+from lipscope.network.arrays import as_floats
+from lipscope.network.build import mlp
+from lipscope.network.graph import Network
+from lipscope.proof.check import certify
+from lipscope.proof.conditioning.claim import ConditioningClaim, is_one_matrix
+from lipscope.proof.conditioning.cones import Region, sized_region
+from lipscope.runtime.effort import Effort, cores, nonnegative, one_blas_thread, whole_number
+from lipscope.runtime.errors import InputError
+
+BUDGET, MAX_BUDGET = 2.0, 60.0  # the default, which grows with the number of weights
+WEIGHTS_PER_UNIT = 500_000
+THREADED = 500_000  # weights, above which the BLAS may use its threads
+
+
+def conditioning(
+    A: Any,
+    b: Any = None,
+    *,
+    domain: Region | None = None,
+    normalized: bool = False,
+    data: Any = None,
+    rtol: float = 1e-3,
+    atol: float = 0.0,
+    budget: float | None = None,
+    time_limit: float | None = None,
+    seed: int = 0,
+    certificate: bool = True,
+    workers: int | None = None,
+) -> Conditioning:
+    """Bracket how far x -> relu(A x + b) can stretch (U) and shrink (L) Euclidean distances, and beta = U / L.
+
+    `A` is outputs x inputs, or an `ls.Network`. `normalized` divides by the root of the number of outputs.
+    docs/conditioning.md describes every option. On Ctrl-C, the KeyboardInterrupt carries the result reached
+    as its `conditioning` attribute.
+    """
+    effort = Effort(BUDGET if budget is None else budget, time_limit)
+    net = _network(A, b)
+    weights = sum(linear.cost for layer in net.fused for _, linear in layer.terms)
+    if budget is None:
+        effort.budget = min(BUDGET + weights / WEIGHTS_PER_UNIT, MAX_BUDGET)
+    inputs, scale = sized_region(domain, net.input_size), math.sqrt(net.output_size) if normalized else 1.0
+    goal, seed = Goal(rtol, nonnegative(atol, "atol") * scale), whole_number(seed, "seed", 0)
+    measured = None
+    if data is not None:
+        points, rows = chosen_points(net, data, seed)
+        measured = distortion(points, net(points) / scale, rows)
+
+    def result(short: Status) -> Conditioning:
+        claim = ConditioningClaim.of(
+            net, None if domain is None else inputs, bool(normalized), call.U.ends, call.L.ends
+        )
+        proven = certify(net, claim.to_dict(), call.proof()) if certificate else None
+
+        def bracket(constant: Constant, name: str) -> Bracket:
+            status = Status.CLOSED if constant.meets(goal) else short
+            return replace(constant.bracket(getattr(claim, name), status, effort.seconds), notes=net.source.notes)
+
+        U, L = bracket(call.U, "U"), bracket(call.L, "L")
+        beta = Bracket(*claim.beta, Status.CLOSED if claim.injective is False or U.status == L.status else short)
+        beta = replace(beta, status=short) if L.status != Status.CLOSED else beta
+        return Conditioning(
+            U, L, beta, claim.injective, claim.domain, claim.normalized, net, proven, measured, effort.seconds
+        )
+
+    with np.errstate(all="ignore"), one_blas_thread(weights < THREADED or cores(workers) == 1):
+        if not is_one_matrix(net):
+            raise InputError("ls.conditioning takes one ReLU layer.")
+        call = LayerSearch(net.fused[1], inputs, goal, effort, seed, workers)
+        try:
+            ran_out = effort.run(call.searches(), lambda: call.U.meets(goal) and call.L.meets(goal))
+        except KeyboardInterrupt as interrupt:
+            interrupt.conditioning = result(Status.INTERRUPTED)  # type: ignore[attr-defined]
+            raise
+        return result(unfinished(effort, ran_out))
+
+
+def _network(A: Any, b: Any) -> Network:
+    if isinstance(A, Network):
+        if b is not None:
+            raise InputError("A network holds its own biases, so leave b out.")
+        return A
+    matrix = as_floats(A, "A")
+    if matrix.ndim != 2 or not matrix.size:
+        raise InputError(
+            f"A must be a non-empty matrix, outputs x inputs, or an ls.Network, not of shape {matrix.shape}."
+        )
+    bias = np.zeros(len(matrix)) if b is None else as_floats(b, "b").ravel()
+    if len(bias) != len(matrix):
+        raise InputError(f"b has {len(bias)} entries, but A has {len(matrix)} rows. Give one bias for each row.")
+    return mlp([matrix], [bias], activation=["relu"])

@@ -1,0 +1,140 @@
+"""One layer in coordinates that fill its domain, with the ranges of its rows over boxes."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from lipscope.network.arrays import Bools, Floats
+from lipscope.network.domains import Ball, Box, Domain, region
+from lipscope.network.fusion import add_mapped
+from lipscope.network.layer import Layer, Term
+from lipscope.network.maps.dense import Dense
+from lipscope.network.norms import norm_above
+from lipscope.network.rounding import EPS, TINY, down, power_of_two, up
+from lipscope.proof.conditioning.cones import Region, Sparse, Subspace
+
+MAX_ENTRIES = 2**23  # of a layer that is written out as a matrix
+FLOOR = 2.0**-400  # what is not zero counts as at least this, so that no product underflows
+
+
+class Chart:
+    """The pre-activations are `unit * (rows @ u + bias)` at the input `lift(u)`, for u in `domain`.
+
+    The exact rows are within `error * envelope` of `rows`, and the exact bias within `bias_error` of `bias`.
+    `domain` has an interior, or is `Sparse`. `hull` is a box or ball around it.
+    """
+
+    def __init__(self, layer: Layer, inputs: Region) -> None:
+        ((_, linear),) = layer.terms
+        self.layer, self.inputs, self.weights = layer, inputs, linear.matrix()
+        self.sizes = linear.magnitude.matrix()
+        self.unit = float(power_of_two(self.sizes.max()))
+        rows, envelope = self.weights / self.unit, floored(self.sizes / self.unit, self.sizes != 0)
+        bias, bias_error = layer.bias, layer.bias_error
+        self.error, self.skew = 2 * (linear.error + EPS), 0.0
+        self.moving, self.origin = np.ones(linear.shape[1], bool), np.zeros(linear.shape[1])
+        self.domain: Domain | Sparse
+        if isinstance(inputs, Subspace):
+            rows, envelope = rows @ inputs.axes, envelope @ (inputs.envelope + FLOOR)
+            self.error, self.skew = self.error + 2 * (inputs.error + len(inputs.axes) * EPS), inputs.skew
+            self.domain = region(None, rows.shape[1])
+        elif isinstance(inputs, Box) and not (moving := inputs.lower < inputs.upper).all():
+            self.moving, self.origin = moving, np.where(moving, 0, inputs.lower)
+            rows, envelope = rows[:, moving], envelope[:, moving]
+            bias, bias_error = add_mapped(bias, bias_error, linear, self.origin, 0.0)
+            self.domain = Box(inputs.lower[moving], inputs.upper[moving])
+        else:
+            self.domain = inputs
+        self.rows, self.envelope, self.size = rows, envelope, rows.shape[1]
+        self.hull = region(None, self.size) if isinstance(self.domain, Sparse) else self.domain
+        self.bias = bias / self.unit
+        self.bias_error = bias_error / self.unit + EPS * FLOOR * ((bias != 0) | (bias_error != 0))
+
+    def lift(self, u: Floats) -> Floats:
+        """The layer's input at a point of the chart; in a subspace, to within rounding."""
+        if isinstance(self.inputs, Subspace):
+            return self.inputs.axes @ u
+        x = self.origin.copy()
+        x[self.moving] = u
+        return x
+
+    def above(self, ratio: float) -> float:
+        """An upper bound on a ratio of distances in the chart, as one on the layer."""
+        return float(up(ratio * self.unit / (1 - self.skew), 4)) if ratio else 0.0
+
+    def below(self, ratio: float) -> float:
+        """A lower bound on a ratio of distances in the chart, as one on the layer."""
+        return float(down(min(ratio * self.unit, np.finfo(float).max) / (1 + self.skew), 4))
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """The chart as a network."""
+        term = Term(0, Dense(self.rows, self.error, self.envelope))
+        return [
+            Layer((), np.zeros(self.size)),
+            Layer((term,), self.bias, self.layer.activation, "", None, self.bias_error),
+        ]
+
+    @cached_property
+    def frobenius(self) -> float:
+        """A bound on the exact rows' Frobenius norm, which takes no factorisation."""
+        return float(up(norm_above(self.envelope.ravel(), 2) * (1 + 2 * self.error))) if self.envelope.any() else 0.0
+
+    def ranges(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        """Bounds on `rows @ w + bias * t` over a batch of finite boxes of (w, t). Zeros that are exact stay zero."""
+        positive = np.maximum(lower, 0), floored(np.maximum(upper, 0), upper > 0)
+        negative = floored(np.maximum(-lower, 0), lower < 0), np.maximum(-upper, 0)
+        parts = [*positive, *negative]
+        return np.concatenate(parts, -1) @ self._least, -(np.concatenate(parts[::-1], -1) @ self._least)
+
+    @cached_property
+    def _least(self) -> Floats:
+        """The coefficients of `ranges`, each moved far enough to cover its own error and that of its term in a sum."""
+        summing = (4 * self.size + 12) * EPS
+        middle = np.vstack([self.rows.T, self.bias])
+        reach = np.vstack([(self.error + summing) * self.envelope.T, 2 * self.bias_error + summing * np.abs(self.bias)])
+        low, high = middle - reach, middle + reach
+        return np.vstack([np.maximum(low, 0), np.minimum(low, 0), -np.maximum(high, 0), -np.minimum(high, 0)])
+
+    @cached_property
+    def ends(self) -> tuple[Floats, Floats]:
+        """Bounds on each row over the whole domain."""
+        hull = self.hull
+        falls, rises = np.isinf(hull.lower), np.isinf(hull.upper)
+        anchor = np.where(falls, np.where(rises, 0, hull.upper), hull.lower)
+        lower = np.array([[*anchor, 1], [*-1.0 * falls, 0]])  # a finite part, and the directions that leave it
+        upper = np.array([[*np.where(rises, anchor, hull.upper), 1], [*1.0 * rises, 0]])
+        low, high = self.ranges(lower, upper)
+        low = np.where((low[1] >= 0) & np.isfinite(low[0]), low[0], -math.inf)
+        high = np.where((high[1] <= 0) & np.isfinite(high[0]), high[0], math.inf)
+        if isinstance(hull, Ball):
+            terms = self.envelope @ np.maximum(-hull.lower, hull.upper) + np.abs(self.bias)
+            error = up(2 * (self.error + EPS) * terms + self.bias_error, self.size)
+            low = np.fmax(low, self.bias - hull.support(-self.rows) - error)
+            high = np.fmin(high, self.bias + hull.support(self.rows) + error)
+        return low, high
+
+    @property
+    def always_on(self) -> Bools:
+        return (self.ends[0] >= 0) & ~self.dead
+
+    @property
+    def dead(self) -> Bools:
+        return self.ends[1] <= 0
+
+    @cached_property
+    def slack(self) -> float:
+        """By how much a squared bound is loosened when it is claimed, so that its check passes on another BLAS."""
+        return 32 * (self.size + 4) * EPS * self.frobenius**2 + TINY
+
+
+def floored(size: Floats, nonzero: Bools) -> Floats:
+    return np.maximum(size, FLOOR * nonzero)
+
+
+def fits(layer: Layer) -> bool:
+    """Whether the layer has one matrix, which is small enough to write out."""
+    return len(layer.terms) == 1 and (
+        isinstance(linear := layer.terms[0].map, Dense) or math.prod(linear.shape) <= MAX_ENTRIES
+    )

@@ -1,0 +1,117 @@
+"""Bounds from the rows that may be on, and from those that surely are. docs/conditioning.md has the proofs."""
+
+import math
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from lipscope.network.arrays import Bools, Floats, Ints
+from lipscope.network.rounding import EPS, down, largest_eigenvalue, up
+from lipscope.proof.conditioning.chart import Chart
+from lipscope.proof.conditioning.cones import Sparse
+from lipscope.proof.conditioning.cover import cover, outside
+from lipscope.proof.conditioning.twins import twins
+from lipscope.proof.tree import Cells
+
+MAX_SUPPORTS = 20_000
+
+
+class Patterns:
+    """U is at most the largest `ceiling` over cells that cover the domain, and L at least the least `floor`.
+
+    Two k-sparse inputs lie in a subspace of 2k coordinates, so there each root has such a `support`.
+    """
+
+    def __init__(self, chart: Chart) -> None:
+        self.chart, self.twins = chart, twins(chart)
+        self.size = min(2 * chart.domain.k, chart.size) if isinstance(chart.domain, Sparse) else chart.size
+        self.pieces = math.comb(chart.size, self.size)
+        self._columns = np.ascontiguousarray(chart.rows.T)
+        self._blur = up(chart.error * chart.frobenius)
+
+    @cached_property
+    def supports(self) -> Ints:
+        if self.pieces > MAX_SUPPORTS:
+            raise ValueError("the cone has too many supports for a tree")
+        return np.array([*combinations(range(self.chart.size), self.size)])
+
+    @cached_property
+    def roots(self) -> Cells:
+        """Boxes of (w, t). The `root` of a cell is the number of its support."""
+        lower, upper = cover(self.chart, self.size)
+        count = len(self.supports)
+        return Cells(np.repeat(np.arange(count), len(lower)), np.tile(lower, (count, 1)), np.tile(upper, (count, 1)))
+
+    def widened(self, root: Ints, corner: Floats) -> Floats:
+        """Points (w, t) with zeros outside their supports."""
+        if self.pieces == 1:
+            return corner
+        whole = np.zeros((len(root), self.chart.size + 1))
+        np.put_along_axis(whole, self.supports[root], corner[:, :-1], 1)
+        whole[:, -1] = corner[:, -1]
+        return whole
+
+    def gates(self, cells: Cells) -> tuple[Bools, Bools, Bools]:
+        """The rows that are surely on in each cell, those that are surely off, and the cells that are empty."""
+        chart = self.chart
+        lower, upper = self.widened(cells.root, cells.lower), self.widened(cells.root, cells.upper)
+        low, high = chart.ranges(lower, upper)
+        off = ((high <= 0) & (high > -math.inf)) | chart.dead
+        return (((low >= 0) & (low < math.inf)) | chart.always_on) & ~off, off, outside(chart.hull, lower, upper)
+
+    def ceiling(self, off: Bools, root: Ints | None = None) -> Floats:
+        """The largest singular value of the rows that are not off, on some supports or on the whole domain."""
+        weights = 1.0 * ~off
+        shorter, longer = self.twins.exclusive
+        weights[:, shorter] *= off[:, longer]
+        bounds = up(np.sqrt(self._eigenvalue(weights, root, 1)) + self._blur, 3)
+        return np.where(weights @ self._nonzero > 0, bounds, 0)
+
+    def floor(self, on: Bools, root: Ints | None = None) -> Floats:
+        """The least singular value of the rows that are on, with 1/sqrt(2) on those that are off elsewhere."""
+        weights = on * np.where(self.chart.always_on, 1, 0.5)
+        shorter, longer = self.twins.covering
+        weights[:, shorter] += 0.5 * ~(on[:, shorter] | on[:, longer])
+        return self.least_gain(weights, root)
+
+    def least_gain(self, weights: Floats, root: Ints | None = None) -> Floats:
+        """The least `sqrt(sum_i weights_i (row_i . v)^2)` over unit v, for a batch of weights from 0 to 1."""
+        if (np.count_nonzero(weights, axis=1) < self.size).all():
+            return np.zeros(len(weights))
+        return down(np.sqrt(np.maximum(-self._eigenvalue(weights, root, -1), 0)) * (1 - 2 * EPS) - self._blur)
+
+    def by_cell(self, cells: Cells, highest: bool) -> tuple[Floats, Bools]:
+        """What a tree maximises, `ceiling` or 1 / `floor`, and the rows that are undecided."""
+        on, off, empty = self.gates(cells)
+        bounds = self.ceiling(off, cells.root) if highest else up(1 / self.floor(on, cells.root))
+        return np.where(empty, 0, bounds), ~(on | off)
+
+    @cached_property
+    def _nonzero(self) -> Floats:
+        return 1.0 * self.chart.envelope.any(1)
+
+    def _eigenvalue(self, weights: Floats, root: Ints | None, sign: int) -> Floats:
+        """Bound from above the top eigenvalue of `sign * rows' diag(weights) rows`."""
+        columns: Any = self._columns if root is None or self.pieces == 1 else self._columns[self.supports[root]]
+        if root is None:
+            columns, weights = columns[:, weights.any(0)], weights[:, weights.any(0)]
+            if not weights.size:
+                return np.zeros(len(weights))
+        weighted = columns * np.sqrt(weights)[:, None]
+        gram = weighted.mT @ weighted if sign > 0 and weighted.shape[1] > weighted.shape[2] else weighted @ weighted.mT
+        error = up((max(weighted.shape[1:]) + 8) * EPS * np.trace(gram, axis1=1, axis2=2))
+        if gram.shape[1] == 1:
+            return sign * gram[:, 0, 0] + error
+        top = largest_eigenvalue(sign * gram)
+        if root is None and self.pieces > 1:
+            top = np.minimum(top, _gershgorin(sign * (weighted @ weighted.mT), self.size) + self.size * error)
+        return top + error
+
+
+def _gershgorin(matrices: Floats, size: int) -> Floats:
+    """The top eigenvalue of any principal submatrix of this size is in one of these discs."""
+    others = np.abs(matrices) * (1 - np.eye(matrices.shape[-1]))
+    radii = np.sort(others, axis=-1)[..., 1 - size :].sum(-1)
+    return (np.diagonal(matrices, axis1=-2, axis2=-1) + up(radii, size)).max(-1)

@@ -1,0 +1,1 @@
+"""Untrusted searches for the pairs and the trees behind a condition number."""

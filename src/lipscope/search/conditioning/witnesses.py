@@ -1,0 +1,173 @@
+"""The search for a ReLU layer's steepest pair, its flattest pair, and a collision."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import eigh, qr
+from scipy.optimize import linprog
+
+from lipscope.network.arrays import Floats
+from lipscope.network.norms import norm
+from lipscope.proof.conditioning.chart import Chart
+from lipscope.proof.conditioning.cones import Sparse
+from lipscope.proof.conditioning.cover import is_conic, reach
+from lipscope.proof.conditioning.pairs import free_coordinates, maybe_on
+from lipscope.runtime.effort import Effort, Steps, work
+from lipscope.search.conditioning.descents import extreme_pairs, extreme_patterns, quiet_points
+from lipscope.search.conditioning.frame import Frame
+
+PATIENCE = 10  # rounds without progress, beyond as many as progress has taken so far
+MAX_PROGRAM = 20_000  # entries of a linear program
+
+Offer = Callable[[Floats, Floats], bool]  # a pair, which is kept if it is the best so far
+
+
+class Witnesses:
+    """`collide` takes a point that may prove a collision, and a pair that would show it."""
+
+    def __init__(
+        self,
+        chart: Chart,
+        effort: Effort,
+        rng: np.random.Generator,
+        offers: dict[int, Offer],
+        collide: Callable[[Floats, Floats, Floats], bool],
+    ) -> None:
+        self.chart, self.effort, self.rng, self.offers, self.collide = chart, effort, rng, offers, collide
+        self.frame = Frame(chart.domain, chart.size, None if is_conic(chart) else reach(chart))
+        self.leaders: dict[int, tuple[float, Floats, Floats]] = {}  # by sign, the best pattern's gain, x and v
+        self.doubts = 0  # patterns that looked singular but could not be proven so
+
+    def glance(self) -> None:
+        """A few pairs, so that every deadline gets some."""
+        frame, rows = self.frame, self.chart.rows
+        points = frame.sample(self.rng, 8)
+        for x in points[:2]:
+            self.offers[1](x, y := frame.inside(2 * frame.origin - x) if frame.hull.bounded else points[2])
+            self.offers[-1](x, y)
+        if not frame.hull.bounded:  # of two opposite points far out, one has at most half of the rows on
+            far = np.nanmax(np.abs(self.chart.bias / (rows @ points[0])), initial=1, where=rows.any(1))
+            points = frame.inside(np.concatenate([points, -points, np.outer([2 * far, -2 * far], points[0])]))
+        counts = (points @ rows.T + self.chart.bias > 0).sum(1)
+        if counts.min() < frame.size and self._polish_work < max(self.effort.left, 0.01):
+            self.consider(points[(counts < frame.size).argmax()], -1)
+
+    def consider(self, x: Floats, sign: int) -> bool:
+        """Offer the longest pair in the cell of x, along the singular vector of the rows that are on there."""
+        chart = self.chart
+        free = free_coordinates(chart.domain, x)
+        if not free.any() or not np.isfinite(x).all():
+            return False
+        rows, v = chart.rows[maybe_on(chart, x)][:, free], np.zeros(chart.size)
+        if len(rows) < free.sum() and sign < 0:
+            v[free], singular = qr(rows.T)[0][:, -1] if len(rows) else 1 / math.sqrt(free.sum()), True
+        else:
+            place = int(free.sum()) - 1 if sign > 0 else 0
+            value, vector = eigh(rows.T @ rows, subset_by_index=[place, place])
+            v[free], singular = vector[:, 0], sign < 0 and value[0] < chart.slack
+            if singular:
+                v[free] = np.linalg.svd(qr(rows, mode="r")[0][: rows.shape[1]])[2][-1]
+        pair = self._stretched(x, v)
+        if singular and self.doubts < 5:
+            if self.collide(x, *pair):
+                return True
+            self.doubts += 1
+        return self.offers[sign](*pair)
+
+    def _stretched(self, x: Floats, v: Floats) -> tuple[Floats, Floats]:
+        """Nearly the whole chord through x along v, up to the first kinks."""
+        z, s = self.chart.rows @ x + self.chart.bias, self.chart.rows @ v
+        crossing = (np.abs(s) > 1e-13 * np.abs(self.chart.rows).max(1)) & (z != 0)
+        kinks = -z[crossing] / s[crossing]
+        steps = [
+            min(self.frame.room(x, side * v), (side * kinks[side * kinks > 0]).min(initial=math.inf))
+            for side in (1, -1)
+        ]
+        return x + 0.9 * steps[0] * v, x - 0.9 * steps[1] * v
+
+    @property
+    def _polish_work(self) -> float:
+        rows, size = self.chart.rows.shape
+        return work(size * size * (rows / 2 + 4 * size), 30 * rows * size, 400)
+
+    def search(self, sign: int, done: Callable[[], bool]) -> Steps:
+        """Rounds from fresh starts and from the leader, until `done` or they stop helping."""
+        chart, (rows, size) = self.chart, self.chart.rows.shape
+        if chart.rows.size <= MAX_PROGRAM and not done():
+            yield work(entries=100 * rows * size, calls=2000)
+            if (x := self._all_on_or_off(sign)) is not None:
+                self.consider(x, sign)
+        turn = progress = 0
+        while turn <= 2 * progress + PATIENCE and not done():
+            count = int(np.clip(2**15 // rows, 4, 64))
+            each = work(2 * (count + 8) * rows * size, 9 * count * rows + 60 * count * size, 110)
+            steps = int(np.clip(min(60 + 40 * turn + size / 2, self.effort.left / each / 6), 12, 400))
+            if sign < 0 and turn < 3 and self._may_collide():
+                yield steps * each + self._polish_work
+                points, counts = quiet_points(chart.layers, self.frame, self.frame.sample(self.rng, count), steps // 2)
+                if self.consider(points[counts.argmin()], sign) and done():
+                    return
+            yield steps * each + self._polish_work
+            points, directions, improved = self._patterns(sign, count, steps)
+            if (sign < 0 or isinstance(chart.domain, Sparse)) and not done():
+                yield 1.5 * steps * each
+                improved |= self._pairs(sign, points, directions, steps)
+            turn += 1
+            progress = turn if improved else progress
+
+    def _may_collide(self) -> bool:
+        """Random layers with over seven rows for each input have no collision that a search could find."""
+        return bool((~self.chart.dead).sum() < 12 * self.chart.size or self.chart.bias.any())
+
+    def _patterns(self, sign: int, count: int, steps: int) -> tuple[Floats, Floats, bool]:
+        chart, rng = self.chart, self.rng
+        x, v = self.frame.sample(rng, count), rng.standard_normal((count, chart.size))
+        heat = 10 ** rng.uniform(-0.7, 0, (count, 1))
+        if leader := self.leaders.get(sign):
+            again = slice(count // 2)
+            x[again], v[again], heat[again] = *leader[1:], 10 ** rng.uniform(-1.5, -0.4, heat[again].shape)
+        x, v, gains = extreme_patterns(chart.rows, chart.bias, self.frame, x, v, sign, heat, steps)
+        best = int(np.nan_to_num(sign * gains, nan=-math.inf).argmax())
+        if leader and not sign * gains[best] > sign * leader[0]:
+            return x, v, False
+        self.leaders[sign] = gains[best], x[best], v[best]
+        return x, v, self.consider(x[best], sign)
+
+    def _pairs(self, sign: int, points: Floats, directions: Floats, steps: int) -> bool:
+        """Stretch the patterns' pairs across many kinks, up to opposite points."""
+        frame, rng = self.frame, self.rng
+        points, directions = points[::2], directions[::2]
+        half = directions * norm(frame.span(points), 2)[:, None] * 10 ** rng.uniform(-1.3, 0.7, (len(points), 1))
+        if isinstance(frame.domain, Sparse):
+            half[::2] = (points - frame.sample(rng, len(points)))[::2]
+        pairs = frame.domain.project(np.stack([points + half, points - half]))
+        heat = 10 ** rng.uniform(-0.7, 0, (len(points), 1))
+        pairs, ratios = extreme_pairs(self.chart.layers, frame, pairs, sign, heat, steps)
+        return self.offers[sign](*pairs[:, int((sign * ratios).argmax())])
+
+    def refine(self, pair: Floats) -> None:
+        """Offer a flat pair from elsewhere, after a short descent."""
+        pairs, _ = extreme_pairs(self.chart.layers, self.frame, pair[:, None], -1, np.full((1, 1), 0.05), 40)
+        self.offers[-1](*pairs[:, 0])
+
+    def _all_on_or_off(self, sign: int) -> Floats | None:
+        """By linear programming, a point deep in the cell where every row that can be is on (`sign` 1) or off."""
+        chart, frame = self.chart, self.frame
+        open_rows = ~(chart.dead | chart.always_on) & chart.rows.any(1)
+        span = frame.span(frame.origin) + ~frame.closed * (frame.reach or 1)
+        rows, offset = chart.rows[open_rows] * span, (chart.rows @ frame.origin + chart.bias)[open_rows]
+        constraints = sign * np.c_[rows, offset] / norm(rows, 2)[:, None]
+        if not np.isfinite(constraints).all():
+            return None
+        sides = [
+            np.where(frame.closed, np.sign(side), side)
+            for side in (frame.hull.lower - frame.origin, frame.hull.upper - frame.origin)
+        ]
+        program = linprog(
+            np.r_[np.zeros(chart.size), -1],
+            np.c_[-constraints[:, :-1], np.ones(len(rows))],
+            constraints[:, -1],
+            bounds=[*zip(*sides), (0, 1)],
+        )
+        return frame.inside(frame.origin + span * program.x[:-1]) if program.success and program.x[-1] > 0 else None
