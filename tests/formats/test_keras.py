@@ -21,6 +21,11 @@ def test_outputs_match(name, ending):
     assert ls.load(SAMPLES / f"{name}.{ending}")(x) == pytest.approx(y, abs=1e-5)
 
 
+def test_the_fingerprint_is_the_same_on_every_machine():
+    """A change here makes the certificates that users have saved unusable."""
+    assert ls.load(SAMPLES / "image.keras").fingerprint.startswith("93458be57e737049")
+
+
 def test_the_note_names_the_logits():
     x, y = RESULTS["graph"]
     assert "--output 'classes/linear'" in ls.load(SAMPLES / "graph.keras", output="classes").source.notes[-1]

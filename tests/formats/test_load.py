@@ -111,6 +111,8 @@ def test_every_unreadable_node_on_the_path_is_listed_with_how_to_cut(tmp_path):
         (lambda g: g.Relu("x", secret=1), "secret"),
         (lambda g: g.Relu("x", domain="other"), "other.Relu"),
         (lambda g: g.Cast("x", to=onnx.TensorProto.INT32), "jumps"),
+        (lambda g: g.Div("x", [2]), "jumps"),
+        (lambda g: g.Slice("x", [1], [1]), "empty"),
         (lambda g: g.Dropout("x", 0.5, True), "training"),
         (lambda g: g.Exp("x"), "no Lipschitz constant"),
         (lambda g: g.Expand("x", [10**6, 10**6, 1]), "limit"),
@@ -124,6 +126,16 @@ def test_bad_graphs(build, message, tmp_path):
     build(graph)
     with pytest.raises(ls.ModelError, match=message):
         ls.load(graph.save(tmp_path))
+
+
+def test_a_capped_exponential_cannot_be_cut_from_its_cap(tmp_path):
+    graph = Graph(x=(1,))
+    graph.Exp(graph.Clip("x", -1.0, 2.0, name="cap"))
+    net = ls.load(graph.save(tmp_path))
+    assert net([[0.5], [9]]).ravel() == pytest.approx(np.exp([0.5, 2]))
+    for cut in lambda: net.between("cap"), lambda: ls.load(graph.save(tmp_path), input="cap"):
+        with pytest.raises(ls.LipscopeError):
+            cut()
 
 
 def test_gzip_within_the_limit(two_ways, monkeypatch):

@@ -235,10 +235,13 @@ def test_an_archive_with_a_dynamic_batch(tmp_path):
     assert_same(ls.load(tmp_path / "model.pt2"), module, (1, 2, 3))
 
 
-def test_an_archive_that_writes_through_a_view_is_refused(tmp_path):
+@pytest.mark.parametrize(
+    "write", [lambda y: y[:, 1:].relu_(), lambda y: y.diagonal().zero_(), lambda y: torch._foreach_mul_([y[0]], 2)]
+)
+def test_an_archive_that_writes_through_a_view_is_refused(tmp_path, write):
     def forward(x):
         y = 2 * x
-        y[:, 1:].relu_()
+        write(y)
         return y
 
     torch.export.save(torch.export.export(Applying(forward), (torch.zeros(1, 3),)), tmp_path / "model.pt2")

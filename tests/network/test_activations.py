@@ -82,6 +82,15 @@ def test_slope_ranges_are_tight(activation):
 
 
 @each
+def test_third_derivatives_are_bounded(activation):
+    width = 5 / getattr(activation, "rate", 1)
+    for lower, upper in [*np.sort(np.random.default_rng(0).uniform(-width, width, (10, 2))), (-width, width)]:
+        z, step = np.linspace(lower, upper, 301, retstep=True)
+        bound = activation.third_derivative(z[:1], z[-1:], activation.slopes(z[:1], z[-1:])[1])
+        assert np.abs(np.diff(activation.derivative(z), 2)).max() <= bound * step**2 + 1e-14
+
+
+@each
 @pytest.mark.parametrize("convert", [np.float32, np.float64, lambda z: torch.tensor(z, dtype=torch.float32)])
 def test_every_backend_agrees_without_overflow(activation, convert):
     z = np.array([-1e18, -1e4, -90, -2.5, -0.25, 0.25, 2.5, 90, 1e4, 1e18], np.float32).astype(float)

@@ -109,5 +109,5 @@ def read_mapping(stored: Any, options: Options) -> Program:
             within_limit(4 * size)
             if "complex" in str(item.dtype):
                 raise ModelError(f"The array {'.'.join(keys)!r} is complex. Only real weights can be read.")
-            arrays[".".join(keys)] = np.asarray(to_numpy(item))
+            arrays[".".join(keys)] = np.array(to_numpy(item))
     return from_arrays("state dict", arrays, options)

@@ -15,7 +15,7 @@ from lipscope.network.rounding import EPS, up
 
 
 def fuse(layers: Sequence[Layer]) -> tuple[Layer, ...]:
-    """The same function with each linear layer that has one reader merged into that reader.
+    """The same function with each linear layer merged into its only reader, or into all if it only shifts.
 
     Layers with an activation all remain, in order. Certificates count layers in this form.
     """
@@ -28,7 +28,8 @@ def fuse(layers: Sequence[Layer]) -> tuple[Layer, ...]:
         for source, outer in layer.terms:
             inner = merged[source]
             cheap = len(inner.terms) == 1 or isinstance(outer, Diagonal)
-            if source and inner.is_linear and not inner.shortcut and readers[source] == 1 and cheap:
+            copy = len(inner.terms) == 1 and isinstance(inner.terms[0].map, Identity)
+            if source and inner.is_linear and not inner.shortcut and (readers[source] == 1 or copy) and cheap:
                 terms += [Term(earlier, compose(outer, linear)) for earlier, linear in inner.terms]
                 bias, error = add_mapped(bias, error, outer, inner.bias, inner.bias_error)
             else:

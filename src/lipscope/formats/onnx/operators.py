@@ -55,8 +55,8 @@ def binary(operation: Rule) -> Rule:
 
 
 def divide(a: Value, b: Value) -> Value:
-    if isinstance(a, Constant) and isinstance(b, Constant) and a.is_whole and b.is_whole:
-        return Constant.of(abs(a.value) // abs(b.value) * np.sign(a.value) * np.sign(b.value))
+    if isinstance(b, Constant) and b.is_whole:  # then both are, and the quotient is rounded towards zero
+        return shapes.exact(lambda a, b: abs(a) // abs(b) * np.sign(a) * np.sign(b))(a, b)
     return elementwise.divide(a, b)
 
 

@@ -35,6 +35,7 @@ TYPES = {
     12: "bool",
     13: np.dtype(ml_dtypes.bfloat16).name,
 }
+ATEN = "torch.ops.aten."
 STORED = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
 PICKLED = (
     "The archive keeps its weights pickled, so it is not loaded. Save it with a newer PyTorch, or pass the module."
@@ -65,9 +66,10 @@ def read(path: Path, options: Options) -> Program:
         _argument(spec["arg"]) for kind, spec in map(_tagged, signature["output_specs"]) if kind == "user_output"
     ]
     outputs = [result.name for result in results if isinstance(result, Named)]
-    steps += _without_mutation([_step(node) for node in graph["nodes"] if node["outputs"]], outputs)
+    calls = [_step(node) for node in graph["nodes"]]
+    _check_writes(graph["nodes"], calls, outputs)
     known = {name: shape for name, shape in shapes.items() if None not in shape}
-    return Program("torch.export", inputs, outputs, steps, lambda _: known)
+    return Program("torch.export", inputs, outputs, [*steps, *calls], lambda _: known)
 
 
 def _tensors(archive: zipfile.ZipFile, root: str, kind: str) -> dict[str, Any]:
@@ -115,8 +117,8 @@ def _argument(union: Mapping[str, Any]) -> Any:
 
 def _step(node: Mapping[str, Any]) -> Step:
     target = node["target"]
-    operator = target.split(".")[3] if target.startswith("torch.ops.aten.") else target
-    results = [_argument(result) for result in node["outputs"]]
+    operator = target.split(".")[3] if target.startswith(ATEN) else target
+    results = [_argument(result) for result in node["outputs"]] or [None]
     outputs = [
         item.name if isinstance(item, Named) else ""
         for item in (results[0] if isinstance(results[0], list) else results)
@@ -125,21 +127,34 @@ def _step(node: Mapping[str, Any]) -> Step:
     return replace(step(operator.removesuffix("_"), arguments, outputs), operator=operator)
 
 
-def _without_mutation(steps: list[Step], outputs: Sequence[str]) -> list[Step]:
-    """An in-place operator is its plain form if nothing reads, afterwards, an older name for the same memory."""
-    memory: dict[str, str] = {}  # for each name, the first name of its memory
-    version: dict[str, int] = {}  # how often that memory had been written when the name was made
-    writes: dict[str, int] = {}
-    for current in [*steps, Step("the output", outputs, [], "")]:
-        for name in current.inputs:
-            if version.get(name, 0) != writes.get(memory.get(name, name), 0):
+def _check_writes(nodes: Sequence[Mapping[str, Any]], steps: Sequence[Step], outputs: Sequence[str]) -> None:
+    """An in-place operator is its plain form only if nothing goes on to read an older name for the same memory.
+
+    An unknown operator may return a view, and one from outside ATen may write to any of its arguments.
+    """
+    memories: dict[str, set[str]] = {}  # for each name, the first names of the memory that it may share
+    made: dict[str, int] = {}  # the step that made each name
+    written: dict[str, int] = {}  # the last step that wrote to each memory
+
+    def memory(names: Sequence[str]) -> set[str]:
+        return set().union(*(memories.get(name, {name}) for name in names))
+
+    def check(names: Sequence[str]) -> None:
+        for name in names:
+            if any(written.get(first, -1) > made.get(name, -1) for first in memory([name])):
                 raise ModelError(
-                    f"{current.operator} reads {name!r} after it was changed in place through another name. "
-                    "Call `run_decompositions({})` on the exported program before saving it."
+                    f"The program reads {name!r} after it may have been changed in place. Call "
+                    "`run_decompositions({})` on the exported program before saving it, or pass the module itself."
                 )
-        if current.inputs and (current.operator in VIEWS or current.operator.endswith("_")):
-            shared = memory.get(current.inputs[0], current.inputs[0])
-            writes[shared] = writes.get(shared, 0) + (current.operator.endswith("_") and current.operator != "detach_")
-            for name in current.outputs:
-                memory[name], version[name] = shared, writes[shared]
-    return steps
+
+    for index, (node, current) in enumerate(zip(nodes, steps)):
+        check(current.inputs)
+        foreign = not node["target"].startswith((ATEN, "_operator.")) or any(e["name"] == "out" for e in node["inputs"])
+        in_place = current.operator.endswith("_") and current.operator != "detach_"
+        unknown = foreign or isinstance(current.rule, str)
+        aliases = current.operator.removesuffix("_") in VIEWS or in_place
+        shared = memory(current.inputs if unknown else current.inputs[:aliases])
+        written |= dict.fromkeys(shared if foreign or in_place else (), index)
+        for name in current.outputs:
+            memories[name], made[name] = shared or {name}, index
+    check(outputs)

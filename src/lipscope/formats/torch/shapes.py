@@ -109,6 +109,7 @@ VIEWS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["split", "split_with_sizes"], split),
     **dict.fromkeys(["t", "numpy_T"], layout.transpose),
     "to": converted,
+    "type_as": lambda x, other: converted(x, dtype=other.value.dtype if isinstance(other, Constant) else None),
     "flatten": flatten,
     "unflatten": unflatten,
     "squeeze": squeeze,

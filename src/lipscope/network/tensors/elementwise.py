@@ -20,6 +20,7 @@ from lipscope.network.activations.smooth import CappedExp, Elu, Sigmoid, Sin, So
 from lipscope.network.rounding import EPS
 from lipscope.network.tensors.builder import Tensor, Value, builder_of
 from lipscope.network.tensors.constant import Constant
+from lipscope.network.tensors.extremes import minimum
 from lipscope.network.tensors.formulas import ONE, Expansion, Formula, Unrecognised, X, call, sources
 from lipscope.network.tensors.layout import broadcast, merge
 from lipscope.network.tensors.limits import JUMPS, Unsupported
@@ -58,12 +59,16 @@ def power(x: Any, exponent: Any) -> Value:
 def exp(x: Value) -> Value:
     if isinstance(x, Constant):
         return x.monotone(np.exp)
+    # A capped argument is capped afresh, so that the network cannot be cut between the cap and the exponential.
     match x.origin:
-        case (Clip(high=ceiling), _) | ("minimum", _, Constant(value=ceiling, error=None)) if np.size(ceiling) == 1:
-            top = Constant.of(np.ravel(ceiling)[0])
-            result: Any = scale(apply(subtract(x, top), CappedExp()), top.monotone(np.exp) if top.value else 1.0)
-            return replace(result, origin=("exp", x))
-    return _nonlinear(("exp", x), NO_CONSTANT)
+        case Clip(high=float(ceiling)) as cap, source:
+            capped, top = apply(source, cap), Constant.of(ceiling)
+        case "minimum", source, Constant(error=None) as top:
+            capped = minimum(source, top)
+        case _:
+            return _nonlinear(("exp", x), NO_CONSTANT)
+    result: Any = scale(apply(subtract(capped, top), CappedExp()), top.monotone(np.exp) if top.value.any() else 1.0)
+    return replace(result, origin=("exp", x))
 
 
 def log(x: Value) -> Value:

@@ -14,7 +14,7 @@ from lipscope.network.activations.base import Activation
 from lipscope.network.activations.piecewise import LINEAR, RELU, Clip
 from lipscope.network.activations.smooth import CappedExp, Softplus
 from lipscope.network.arrays import Ints
-from lipscope.network.layer import Shortcut
+from lipscope.network.layer import Ranking, Shortcut
 from lipscope.network.maps.sparse import Sparse
 from lipscope.network.rounding import up
 from lipscope.network.tensors.builder import Shape, Tensor, Value
@@ -94,7 +94,8 @@ def softmax(x: Value, axes: Sequence[int], *, log: bool = False) -> Value:
     (_, own), *rest = [(layer, -matrix[group_of]) for layer, matrix in _tournament(x, windows, Softplus())]
     # The Jacobian is I - 1 p' for the logarithm, and diag(p) - p p' otherwise.
     gains = (max(count - 1, 1), up(math.sqrt(count)), 2) if log else (0.5, 0.5, 0.5)
-    result = _layer([(x, own + _pick(np.arange(x.size), x.size)), *rest], x.shape, activation, _shortcut(x, gains))
+    shortcut = Ranking(*_shortcut(x, gains)) if count == x.size else _shortcut(x, gains)
+    result = _layer([(x, own + _pick(np.arange(x.size), x.size)), *rest], x.shape, activation, shortcut)
     if name := x.builder.layers[x.index].name:
         kind = "log-softmax" if log else "softmax"
         how = f"--output {name!r} (in Python, output=)"
