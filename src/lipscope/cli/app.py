@@ -4,10 +4,14 @@ import sys
 
 import typer
 
+from lipscope.cli.batch import batch
 from lipscope.cli.bound import bound
 from lipscope.cli.check import check
 from lipscope.cli.inspect import inspect
+from lipscope.cli.layers import layers
 from lipscope.cli.output import BAD_INPUT, warn
+from lipscope.cli.radius import radius
+from lipscope.cli.sensitivity import sensitivity
 from lipscope.cli.study import study
 from lipscope.runtime.errors import LipscopeError
 
@@ -30,7 +34,11 @@ def lipscope() -> None:
 
 app.command()(bound)
 app.command()(check)
+app.command()(sensitivity)
+app.command()(radius)
+app.command()(batch)
 app.command()(inspect)
+app.command()(layers)
 app.command()(study)
 
 

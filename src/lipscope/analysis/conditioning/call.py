@@ -9,6 +9,7 @@ import numpy as np
 from lipscope.analysis.conditioning.distortion import chosen_points, distortion
 from lipscope.analysis.conditioning.layer import LayerSearch
 from lipscope.analysis.conditioning.results import Conditioning, Constant
+from lipscope.analysis.conditioning.stack import StackSearch
 from lipscope.analysis.goal import Goal, unfinished
 from lipscope.analysis.results import Bracket, Status
 from lipscope.network.arrays import as_floats
@@ -16,11 +17,11 @@ from lipscope.network.build import mlp
 from lipscope.network.graph import Network
 from lipscope.proof.check import certify
 from lipscope.proof.conditioning.claim import ConditioningClaim, is_one_matrix
-from lipscope.proof.conditioning.cones import Region, sized_region
+from lipscope.proof.conditioning.cones import Region, convex, sized_region
 from lipscope.runtime.effort import Effort, cores, nonnegative, one_blas_thread, whole_number
 from lipscope.runtime.errors import InputError
 
-BUDGET, MAX_BUDGET = 2.0, 60.0  # the default, which grows with the number of weights
+BUDGET, MAX_BUDGET = 2.0, 30.0
 WEIGHTS_PER_UNIT = 500_000
 THREADED = 500_000  # weights, above which the BLAS may use its threads
 
@@ -48,9 +49,8 @@ def conditioning(
     """
     effort = Effort(BUDGET if budget is None else budget, time_limit)
     net = _network(A, b)
-    weights = sum(linear.cost for layer in net.fused for _, linear in layer.terms)
     if budget is None:
-        effort.budget = min(BUDGET + weights / WEIGHTS_PER_UNIT, MAX_BUDGET)
+        effort.budget = default_budget(net)
     inputs, scale = sized_region(domain, net.input_size), math.sqrt(net.output_size) if normalized else 1.0
     goal, seed = Goal(rtol, nonnegative(atol, "atol") * scale), whole_number(seed, "seed", 0)
     measured = None
@@ -69,22 +69,34 @@ def conditioning(
             return replace(constant.bracket(getattr(claim, name), status, effort.seconds), notes=net.source.notes)
 
         U, L = bracket(call.U, "U"), bracket(call.L, "L")
-        beta = Bracket(*claim.beta, Status.CLOSED if claim.injective is False or U.status == L.status else short)
-        beta = replace(beta, status=short) if L.status != Status.CLOSED else beta
+        beta = Bracket(
+            *claim.beta, U.status if L.status == Status.CLOSED and claim.injective is not False else L.status
+        )
         return Conditioning(
             U, L, beta, claim.injective, claim.domain, claim.normalized, net, proven, measured, effort.seconds
         )
 
-    with np.errstate(all="ignore"), one_blas_thread(weights < THREADED or cores(workers) == 1):
-        if not is_one_matrix(net):
-            raise InputError("ls.conditioning takes one ReLU layer.")
-        call = LayerSearch(net.fused[1], inputs, goal, effort, seed, workers)
+    with np.errstate(all="ignore"), one_blas_thread(_weights(net) < THREADED or cores(workers) == 1):
+        call: LayerSearch | StackSearch
+        if is_one_matrix(net):
+            call = LayerSearch(net.fused[1], inputs, goal, effort, seed, workers)
+        else:
+            call = StackSearch(net, convex(inputs), goal, effort, seed, workers, certificate)
         try:
-            ran_out = effort.run(call.searches(), lambda: call.U.meets(goal) and call.L.meets(goal))
+            ran_out = call.run()
         except KeyboardInterrupt as interrupt:
             interrupt.conditioning = result(Status.INTERRUPTED)  # type: ignore[attr-defined]
             raise
         return result(unfinished(effort, ran_out))
+
+
+def default_budget(net: Network, least: float = BUDGET) -> float:
+    """The work that a call takes unless told otherwise, which grows with the network."""
+    return min(least + _weights(net) / WEIGHTS_PER_UNIT, MAX_BUDGET)
+
+
+def _weights(net: Network) -> int:
+    return sum(linear.cost for layer in net.fused for _, linear in layer.terms)
 
 
 def _network(A: Any, b: Any) -> Network:

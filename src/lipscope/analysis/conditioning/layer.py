@@ -44,39 +44,35 @@ class LayerSearch:
     def patterns(self) -> Patterns:
         return Patterns(self.chart)
 
-    def searches(self, upper: bool = True) -> dict[Steps, Callable[[], float]]:
-        """The searches with their shares of the effort; without `upper`, only those for L."""
-        branches = self.chart.size <= MAX_TREE_SIZE
-
-        def share() -> float:
-            return 0.2 if branches else 1.0
-
-        found = {self._below(): lambda: 1.0, self.witnesses.search(-1, lambda: self.L.meets(self.goal)): share}
-        if upper:
-            found = {
-                self._above(): lambda: 1.0,
-                **found,
-                self.witnesses.search(1, lambda: self.U.meets(self.goal)): share,
-            }
-        return found
+    def run(self, upper: bool = True) -> bool:
+        """Narrow L, and with `upper` also U. Returns whether effort ran out."""
+        sides = [(1, self.U, self._above())] * upper + [(-1, self.L, self._below())]
+        share = 0.2 if self.chart.size <= MAX_TREE_SIZE else 1.0  # of a search for pairs, beside one for a bound
+        searches: dict[Steps, Callable[[], float]] = {bounds: lambda: 1.0 for *_, bounds in sides}
+        for sign, constant, _ in sides:
+            searches[self.witnesses.search(sign, partial(constant.meets, self.goal))] = lambda: share
+        return self.effort.run(searches, lambda: all(constant.meets(self.goal) for _, constant, _ in sides))
 
     def proof(self) -> dict[str, Any]:
         return {"kind": "layer", "U": self.U.proof(), "L": self.L.proof()}
 
     def _offer_pair(self, sign: int, x: Floats, y: Floats) -> bool:
-        if not np.isfinite([x, y]).all():
+        if (
+            not np.isfinite([x, y]).all()
+            or (ends := shown(self.chart, step := {"kind": "pair", "x": x, "y": y}))[1] == math.inf
+        ):
             return False
-        step, witness = {"kind": "pair", "x": x, "y": y}, Witness(self.chart.lift(x), self.chart.lift(y))
-        least, most = shown(self.chart, step)
-        doubt = SLACK * least + (most - least) / 8 if most < math.inf else 0
+        doubt, witness = SLACK * ends[0] + (ends[1] - ends[0]) / 8, Witness(*self.chart.lift(np.stack([x, y])))
         if sign > 0:
-            return self.U.raise_lower(End(self.chart.below(max(least - doubt, 0)), step, witness))
-        return self.L.cut_upper(End(self.chart.above(most + doubt), step, witness))
+            return self.U.raise_lower(End(self.chart.below(max(ends[0] - doubt, 0)), step, witness))
+        return self.L.cut_upper(End(self.chart.above(ends[1] + doubt), step, witness))
 
     def _offer_collision(self, point: Floats, x: Floats, y: Floats) -> bool:
-        step, witness = {"kind": "collision", "point": point}, Witness(self.chart.lift(x), self.chart.lift(y))
-        shows = bool(self.chart.domain.contains(np.stack([x, y])).all() and (x != y).any())
-        return shows and shown(self.chart, step)[1] == 0 and self.L.cut_upper(End(0.0, step, witness))
+        step, pair = {"kind": "collision", "point": point}, np.stack([x, y])
+        shows = np.isfinite(pair).all() and self.chart.domain.contains(pair).all() and (x != y).any()
+        if shows and shown(self.chart, step)[1] == 0:
+            self.L.cut_upper(End(0.0, step, Witness(*self.chart.lift(pair))))
+        return self.L.upper.value == 0
 
     def _offer_ceiling(self, bound: float, step: Step) -> None:
         self.U.cut_upper(End(self.chart.above(bound and math.sqrt(bound * bound + self.chart.slack)), step))
@@ -87,6 +83,11 @@ class LayerSearch:
             self.L.raise_lower(End(self.chart.below(math.sqrt(squared)), step))
 
     def _above(self) -> Steps:
+        if (cost := work(self.chart.layer.terms[0].map.norm_cost)) < rows_work(
+            self.chart
+        ) / 4:  # as by a convolution's FFT
+            yield cost
+            self._offer_ceiling(ceiling(self.patterns, step := {"kind": "norm"}), step)
         yield rows_work(self.chart)
         self._offer_ceiling(ceiling(self.patterns, step := {"kind": "rows"}), step)
 

@@ -22,10 +22,12 @@ METHODS = {
     "pair": "a pair of inputs",
     "collision": "a cell whose active rows have too low a rank",
     "frobenius": "the Frobenius norm",
+    "norm": "the operator norm",
     "rows": "the rows that may be on, or surely are",
     "patterns": "branch and bound over patterns",
     "segments": "branch and bound over pairs",
     "product": "the product of the layers' bounds",
+    "jacobian": "interval propagation of the Jacobian",
     "bottleneck": "a layer with too few active neurons",
 }
 
@@ -122,6 +124,10 @@ class Conditioning:
         return "\n\n".join([table, f"**{self.verdict}**", *([str(self.distortion)] if self.distortion else [])])
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {name: value for name, value in vars(self).items() if name not in ("network", "certificate")}
-        parts = {name: value.to_dict() if hasattr(value, "to_dict") else value for name, value in fields.items()}
-        return parts | {"status": self.status}
+        return plain_fields(self) | {"status": self.status}
+
+
+def plain_fields(result: Any) -> dict[str, Any]:
+    """A result's attributes as dictionaries, without the network and the certificate."""
+    fields = {name: value for name, value in vars(result).items() if name not in ("network", "certificate")}
+    return {name: value.to_dict() if hasattr(value, "to_dict") else value for name, value in fields.items()}

@@ -14,12 +14,12 @@ from lipscope.network.norms import norm_above
 from lipscope.network.rounding import EPS, TINY, down, power_of_two, up
 from lipscope.proof.conditioning.cones import Region, Sparse, Subspace
 
-MAX_ENTRIES = 2**23  # of a layer that is written out as a matrix
+MAX_ENTRIES = 2**21  # of a layer that is written out as a matrix
 FLOOR = 2.0**-400  # what is not zero counts as at least this, so that no product underflows
 
 
 class Chart:
-    """The pre-activations are `unit * (rows @ u + bias)` at the input `lift(u)`, for u in `domain`.
+    """The pre-activations are `unit * (rows @ u + bias)` for u in `domain`, and `lift` gives the inputs.
 
     The exact rows are within `error * envelope` of `rows`, and the exact bias within `bias_error` of `bias`.
     `domain` has an interior, or is `Sparse`. `hull` is a box or ball around it.
@@ -47,17 +47,21 @@ class Chart:
         else:
             self.domain = inputs
         self.rows, self.envelope, self.size = rows, envelope, rows.shape[1]
-        self.hull = region(None, self.size) if isinstance(self.domain, Sparse) else self.domain
         self.bias = bias / self.unit
         self.bias_error = bias_error / self.unit + EPS * FLOOR * ((bias != 0) | (bias_error != 0))
+        if not self.bias_error.any() and not isinstance(self.domain, Sparse):
+            self.domain = _cone_or_itself(self.domain)
+        self.hull = region(None, self.size) if isinstance(self.domain, Sparse) else self.domain
 
-    def lift(self, u: Floats) -> Floats:
-        """The layer's input at a point of the chart; in a subspace, to within rounding."""
+    def lift(self, points: Floats) -> Floats:
+        """The layer's inputs for some points of the chart; in a subspace, to within rounding."""
         if isinstance(self.inputs, Subspace):
-            return self.inputs.axes @ u
-        x = self.origin.copy()
-        x[self.moving] = u
-        return x
+            return points @ self.inputs.axes.T
+        inputs = np.tile(self.origin, (len(points), 1))
+        inputs[:, self.moving] = points
+        while not self.inputs.contains(inputs).all() and inputs[:, self.moving].any():  # from the cone
+            inputs[:, self.moving] /= 2
+        return inputs
 
     def above(self, ratio: float) -> float:
         """An upper bound on a ratio of distances in the chart, as one on the layer."""
@@ -127,6 +131,14 @@ class Chart:
     def slack(self) -> float:
         """By how much a squared bound is loosened when it is claimed, so that its check passes on another BLAS."""
         return 32 * (self.size + 4) * EPS * self.frobenius**2 + TINY
+
+
+def _cone_or_itself(domain: Domain) -> Domain:
+    """Without a bias, scaling a pair keeps its ratio, so a domain around the origin is as good as its cone."""
+    around = norm_above(domain.center, domain.p) < domain.radius if isinstance(domain, Ball) else True
+    if around and domain.contains(np.zeros(len(domain.lower))):
+        return Box(np.where(domain.lower < 0, -math.inf, 0), np.where(domain.upper > 0, math.inf, 0))
+    return domain
 
 
 def floored(size: Floats, nonzero: Bools) -> Floats:

@@ -5,12 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from lipscope.network.domains import Domain
 from lipscope.network.graph import Network
 from lipscope.network.rounding import down, up
 from lipscope.proof.conditioning.chart import Chart
-from lipscope.proof.conditioning.cones import Region, holds_a_line, region_from_dict, sized_region
+from lipscope.proof.conditioning.cones import Region, convex, holds_a_line, region_from_dict, sized_region
 from lipscope.proof.conditioning.layer import ceiling, floor, is_relu_matrix, shown
 from lipscope.proof.conditioning.patterns import Patterns
+from lipscope.proof.conditioning.stack import stack_floor, stack_shown
+from lipscope.proof.problem import Question
 from lipscope.runtime.errors import CertificateError
 from lipscope.runtime.text import interval
 
@@ -88,9 +91,10 @@ def check_conditioning(
     """Verify the claim. `lipschitz` checks the claim on U that the proof for a stack holds."""
     domain = fields["domain"] and region_from_dict(fields["domain"])
     inputs = sized_region(domain, net.input_size)
-    if not is_one_matrix(net):
-        raise CertificateError("The certificate is about one ReLU layer, which this model is not.")
-    U, L = _layer_ends(Patterns(Chart(net.fused[1], inputs)), proof)
+    if proof["kind"] == "layer" and is_relu_layer(net):
+        U, L = _layer_ends(Patterns(Chart(net.fused[1], inputs)), proof)
+    else:
+        U, L = _stack_ends(net, convex(inputs), proof, lipschitz)
     proven = ConditioningClaim.of(net, domain, bool(fields["normalized"]), U, L)
     claimed = {name: Ends(float(fields[name]["lower"]), float(fields[name]["upper"])) for name in ("U", "L", "beta")}
     for name, ends in claimed.items():
@@ -109,3 +113,13 @@ def _layer_ends(patterns: Patterns, proof: dict[str, Any]) -> tuple[Ends, Ends]:
         Ends(chart.below(shown(chart, upper["lower"])[0]), chart.above(ceiling(patterns, upper["upper"]))),
         Ends(chart.below(floor(patterns, lower["lower"])), chart.above(shown(chart, lower["upper"])[1])),
     )
+
+
+def _stack_ends(
+    net: Network, domain: Domain, proof: dict[str, Any], lipschitz: Callable[..., Any]
+) -> tuple[Ends, Ends]:
+    U, upper, lower = Ends(0.0, math.inf), proof["U"], proof["L"]
+    if upper is not None:
+        U = Ends(float(upper["lower"]), float(upper["upper"]))
+        lipschitz(net, Question(2, 2, domain).to_dict() | U.to_dict(), upper["proof"])
+    return U, Ends(stack_floor(net.fused, domain, lower["lower"]), stack_shown(net.fused, domain, lower["upper"]))

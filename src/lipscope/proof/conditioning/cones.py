@@ -90,6 +90,16 @@ def sized_region(domain: Region | None, size: int) -> Region:
     return sized
 
 
+def convex(domain: Region) -> Domain:
+    """The domain, for a network that is more than one ReLU matrix."""
+    if isinstance(domain, Subspace | Sparse):
+        raise InputError(
+            "ls.Subspace and ls.Sparse apply to one ReLU layer with a matrix. For a subspace of any other network, "
+            "pass net @ ls.linear(basis) with an orthonormal basis."
+        )
+    return domain
+
+
 def holds_a_line(domain: Region) -> bool:
     """Whether the domain holds a whole straight line, which is what beta >= sqrt(2) needs."""
     return isinstance(domain, Subspace | Sparse) or bool((np.isinf(domain.lower) & np.isinf(domain.upper)).any())

@@ -1,5 +1,7 @@
 """Finitely many boxes that cover any domain: a point is w / t, with (w, t) on the surface of a cube."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lipscope.network.arrays import Bools, Floats
@@ -24,14 +26,18 @@ def reach(chart: Chart) -> float:
     return float(power_of_two(np.clip(np.median(distances), 1e-100, 1e100))) if len(distances) else 1.0
 
 
-def cover(chart: Chart, size: int, longest: float | None = None) -> tuple[Floats, Floats]:
-    """Boxes of (w, t), with `size` entries in w. With `longest`, a length r / t up to it is a last variable."""
+def cover(chart: Chart, size: int, longest: float | None = None, idle: Sequence[int] = ()) -> tuple[Floats, Floats]:
+    """Boxes of (w, t), with `size` entries in w. With `longest`, a length r / t up to it is a last variable.
+
+    The `idle` entries of w are held at 0.
+    """
     hull, lengths = chart.hull, [] if longest is None else [0]
     if hull.bounded:
         return np.array([[*hull.lower, 1, *lengths]]), np.array([[*hull.upper, 1, *[longest] * len(lengths)]])
     ends = (1.0, 1.0) if is_conic(chart) else (0.0, 1 / reach(chart))
     lower = np.array([*np.where(hull.lower < 0, -1.0, 0)[:size], ends[0], *lengths])
     upper = np.array([*np.where(hull.upper > 0, 1.0, 0)[:size], ends[1], *[1] * len(lengths)])
+    lower[[*idle]] = upper[[*idle]] = 0
     faces = [(j, side[j]) for side in (lower, upper) for j in np.flatnonzero((lower < upper) & (side != 0))]
     boxes = np.tile([[lower], [upper]], (1, len(faces), 1))
     for index, (variable, value) in enumerate(faces):

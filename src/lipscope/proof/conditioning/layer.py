@@ -8,7 +8,7 @@ import numpy as np
 
 from lipscope.network.arrays import Floats, as_floats
 from lipscope.network.layer import Layer
-from lipscope.network.rounding import down
+from lipscope.network.rounding import down, up
 from lipscope.proof.conditioning.chart import Chart, fits
 from lipscope.proof.conditioning.pairs import collides, ratio_ends
 from lipscope.proof.conditioning.patterns import Patterns
@@ -32,6 +32,8 @@ def ceiling(patterns: Patterns, step: Step) -> float:
     chart = patterns.chart
     if step["kind"] == "frobenius":
         return chart.frobenius
+    if step["kind"] == "norm":
+        return float(up(chart.layer.terms[0].map.norm / chart.unit * (1 + chart.skew), 2))
     if step["kind"] == "rows":
         return float(patterns.ceiling(chart.dead[None])[0])
     return _largest(chart, step, "patterns", patterns.roots, lambda cells: patterns.by_cell(cells, highest=True)[0])

@@ -68,7 +68,7 @@ def _rank_is_below(matrix: Floats, basis: Floats | None, rank: int) -> bool:
         return True
     if not 0 < matrix.size <= MAX_EXACT:
         return False
-    return bool((_rational(matrix) if basis is None else _rational(matrix) * _rational(basis)).rank() < rank)
+    return bool((rational(matrix) if basis is None else rational(matrix) * rational(basis)).rank() < rank)
 
 
 def _distinct_rows(matrix: Floats) -> Floats:
@@ -80,5 +80,5 @@ def _distinct_rows(matrix: Floats) -> Floats:
     return np.array([*{row.tobytes(): row for row in matrix * signs[:, None] + 0.0}.values()])
 
 
-def _rational(matrix: Floats) -> Any:
+def rational(matrix: Floats) -> Any:
     return fmpq_mat(*matrix.shape, [fmpq(*value.as_integer_ratio()) for value in matrix.ravel().tolist()])

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from lipscope.network.arrays import Bools, Floats, Ints
+from lipscope.network.domains import Ball, Box
 from lipscope.network.rounding import EPS, down, largest_eigenvalue, up
 from lipscope.proof.conditioning.chart import Chart
 from lipscope.proof.conditioning.cones import Sparse
 from lipscope.proof.conditioning.cover import cover, outside
+from lipscope.proof.conditioning.pairs import rational
 from lipscope.proof.conditioning.twins import twins
 from lipscope.proof.tree import Cells
 
@@ -40,9 +42,23 @@ class Patterns:
     @cached_property
     def roots(self) -> Cells:
         """Boxes of (w, t). The `root` of a cell is the number of its support."""
-        lower, upper = cover(self.chart, self.size)
+        lower, upper = cover(self.chart, self.size, idle=self._spare_columns())
         count = len(self.supports)
         return Cells(np.repeat(np.arange(count), len(lower)), np.tile(lower, (count, 1)), np.tile(upper, (count, 1)))
+
+    def _spare_columns(self) -> list[int]:
+        """On all of space, a column that is exactly a combination of others adds no pattern, and can be held at 0."""
+        chart, inputs = self.chart, self.chart.inputs
+        if not isinstance(inputs, Box | Ball) or np.isfinite([chart.hull.lower, chart.hull.upper]).any():
+            return []
+        if chart.layer.terms[0].map.inexact or not self._nonzero.any():
+            return []
+        matrix = chart.weights[:, chart.moving]
+        if rational(matrix[: 2 * chart.size]).rank() == chart.size:
+            return []
+        echelon, rank = rational(matrix).rref()
+        pivots = {next(j for j in range(chart.size) if echelon[i, j]) for i in range(rank)}
+        return [j for j in range(chart.size) if j not in pivots]
 
     def widened(self, root: Ints, corner: Floats) -> Floats:
         """Points (w, t) with zeros outside their supports."""

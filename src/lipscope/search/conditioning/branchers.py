@@ -62,7 +62,7 @@ class PatternBrancher:
 
 
 class SegmentBrancher:
-    """Halves the variable that moves the rows most. Its finds are the flattest pair among the centres, and its ratio."""
+    """Halves the variable that moves the rows most. Its finds are the least ratio among the centres, and its pair."""
 
     state_size = 0
 

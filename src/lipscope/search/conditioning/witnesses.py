@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import eigh, qr
 from scipy.optimize import linprog
 
 from lipscope.network.arrays import Floats
@@ -60,20 +59,29 @@ class Witnesses:
         if not free.any() or not np.isfinite(x).all():
             return False
         rows, v = chart.rows[maybe_on(chart, x)][:, free], np.zeros(chart.size)
-        if len(rows) < free.sum() and sign < 0:
-            v[free], singular = qr(rows.T)[0][:, -1] if len(rows) else 1 / math.sqrt(free.sum()), True
-        else:
-            place = int(free.sum()) - 1 if sign > 0 else 0
-            value, vector = eigh(rows.T @ rows, subset_by_index=[place, place])
-            v[free], singular = vector[:, 0], sign < 0 and value[0] < chart.slack
-            if singular:
-                v[free] = np.linalg.svd(qr(rows, mode="r")[0][: rows.shape[1]])[2][-1]
+        v[free], singular = self._singular_vector(rows, sign)
         pair = self._stretched(x, v)
         if singular and self.doubts < 5:
             if self.collide(x, *pair):
                 return True
             self.doubts += 1
         return self.offers[sign](*pair)
+
+    def _singular_vector(self, rows: Floats, sign: int) -> tuple[Floats, bool]:
+        """The direction of most (`sign` 1) or least gain, and whether the least may be zero."""
+        count, size = rows.shape
+        if count < size and (sign < 0 or not rows.any()):
+            basis, v = np.linalg.qr(rows.T)[0], self.rng.standard_normal(size)
+            for _ in range(2):
+                v = v - basis @ (v @ basis)
+            return v / norm(v, 2), sign < 0
+        if count < size:
+            v = np.linalg.eigh(rows @ rows.T)[1][:, -1] @ rows
+            return v / norm(v, 2), False
+        value, vector = np.linalg.eigh(rows.T @ rows)
+        if sign > 0 or value[0] > self.chart.slack:
+            return vector[:, -1 if sign > 0 else 0], False
+        return np.linalg.svd(np.linalg.qr(rows, mode="r"))[2][-1], True
 
     def _stretched(self, x: Floats, v: Floats) -> tuple[Floats, Floats]:
         """Nearly the whole chord through x along v, up to the first kinks."""
@@ -89,7 +97,7 @@ class Witnesses:
     @property
     def _polish_work(self) -> float:
         rows, size = self.chart.rows.shape
-        return work(size * size * (rows / 2 + 4 * size), 30 * rows * size, 400)
+        return work(min(rows, size) ** 2 * (max(rows, size) / 2 + 6 * min(rows, size)), 30 * rows * size, 400)
 
     def search(self, sign: int, done: Callable[[], bool]) -> Steps:
         """Rounds from fresh starts and from the leader, until `done` or they stop helping."""

@@ -1,0 +1,137 @@
+"""What `ls.layers` returns."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from lipscope.analysis.conditioning.distortion import Distortion
+from lipscope.analysis.conditioning.results import Conditioning, plain_fields
+from lipscope.analysis.results import Bracket, Witness
+from lipscope.network.domains import Domain
+from lipscope.network.graph import Network
+from lipscope.runtime.text import interval, printable, rounded_down, rounded_up
+
+HEADINGS = ("layer", "map", "norm", "dead", "on", "up to here", "U", "L", "beta", "injective")
+DIGITS = 3
+ABSENT = "-"
+LEGEND = {
+    "no (box)": "two points of the box around the layer's inputs collide; whether real inputs do is not known",
+    "no (box only)": "two points of the box around the layer's inputs collide, but real inputs are proven not to",
+    "yes (real)": "real inputs are proven not to collide; for the box around them it is not known",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class LayerRow:
+    """One layer. None stands for what does not apply to it."""
+
+    name: str
+    activation: str  # "block" for a pooling or a softmax
+    inputs: int
+    outputs: int
+    shape: tuple[int, ...]
+    operator_norm: float | None  # an upper bound, for the linear part
+    dead: int | None  # neurons proven off on the whole domain
+    always_on: int | None
+    up_to_here: Bracket  # the Lipschitz constant from the network's input to this layer
+    conditioning: Conditioning | None  # of this layer alone, on a region that holds all that can reach it
+    merges_real_inputs: bool | None  # whether two inputs of the network differ before this layer and agree after it
+    real_collision: Witness | None  # two such inputs
+    note: str
+    network: Network = field(repr=False)  # up to this layer
+    distortion: Distortion | None = None  # measured on what the user's data become, and not a bound
+
+    @property
+    def verdict(self) -> str:
+        """Whether the layer is injective, and if not, whether real inputs are known to collide."""
+        if self.conditioning is None:
+            return ABSENT
+        if self.conditioning.injective is False:
+            return {True: "no (real)", False: "no (box only)", None: "no (box)"}[self.merges_real_inputs]
+        return (
+            "yes" if self.conditioning.injective else "undecided" if self.merges_real_inputs is None else "yes (real)"
+        )
+
+    def cells(self) -> list[str]:
+        """The row as text, under `HEADINGS`."""
+        found = self.conditioning
+        brackets = [self.up_to_here, *((found.U, found.L, found.beta) if found else [None] * 3)]
+        return [
+            printable(self.name).replace("\n", "\\n"),
+            f"{self.inputs} > {self.outputs} {self.activation}",
+            ABSENT if self.operator_norm is None else rounded_up(self.operator_norm, DIGITS),
+            *(ABSENT if count is None else str(count) for count in (self.dead, self.always_on)),
+            *map(_bracket, brackets),
+            self.verdict,
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain_fields(self) | {"verdict": self.verdict}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Layers:
+    """The rows in the network's order. It can be indexed and iterated over."""
+
+    rows: tuple[LayerRow, ...]
+    domain: Domain | None
+    seconds: float
+    notes: tuple[str, ...]  # what was assumed about the model
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[LayerRow]:
+        return iter(self.rows)
+
+    def __getitem__(self, index: int) -> LayerRow:
+        return self.rows[index]
+
+    def table(self) -> list[list[str]]:
+        """The headings and the rows as text, with lower ends rounded down and upper ends up."""
+        if not any(row.distortion for row in self):
+            return [[*HEADINGS], *(row.cells() for row in self)]
+        measured = (f"{d.least:.3g} to {d.most:.3g}" if (d := row.distortion) else ABSENT for row in self)
+        return [[*HEADINGS, "measured on data"], *([*row.cells(), text] for row, text in zip(self, measured))]
+
+    def findings(self) -> list[str]:
+        """What stands out, and what the table's words mean."""
+        names = {row: repr(row.name) for row in self}
+        lines = [f"{names[row]}: {row.note}." for row in self if row.note]
+        if gains := {row: row.conditioning.U.lower for row in self if row.conditioning}:
+            steepest = max(gains, key=gains.__getitem__)
+            lines.insert(
+                0, f"Largest gain: {names[steepest]}, with U at least {rounded_down(gains[steepest], DIGITS)}."
+            )
+        if lossy := [names[row] for row in self if row.real_collision]:
+            lines.append(f"Information is lost in {', '.join(lossy)}: each merges two real inputs of the network.")
+        lines += [f"'{word}': {text}." for word, text in LEGEND.items() if any(row.verdict == word for row in self)]
+        if any(row.distortion for row in self):
+            lines.append("'measured on data': the ratios of distances over the data's pairs, which bound nothing else.")
+        return lines
+
+    def __repr__(self) -> str:
+        return f"<Layers: {len(self)} rows, {sum(row.verdict == 'yes' for row in self)} proven injective>"
+
+    def _repr_markdown_(self) -> str:
+        headings, *rows = ([_escaped(cell) for cell in row] for row in self.table())
+        table = "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
+        return "\n\n".join([table, *map(_escaped, self.findings())])
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain_fields(self) | {"rows": [row.to_dict() for row in self], "findings": self.findings()}
+
+
+def _bracket(bracket: Bracket | None) -> str:
+    if bracket is None:
+        return ABSENT
+    if bracket.upper == 0 or bracket.lower == math.inf:
+        return f"{bracket.lower:g}"
+    return interval(bracket.lower, bracket.upper, DIGITS)
+
+
+def _escaped(text: str) -> str:
+    """Users' names stay text in Markdown."""
+    return re.sub(r"[\\`*_\[\]|<>&$~#!]", lambda match: f"&#{ord(match[0])};", text)

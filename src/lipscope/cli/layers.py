@@ -1,0 +1,59 @@
+"""`lipscope layers`."""
+
+from typing import Annotated
+
+import typer
+
+from lipscope.cli.domain_options import DomainArgument, with_domain
+from lipscope.cli.groups import Json
+from lipscope.cli.model_options import ModelArgument, with_model
+from lipscope.cli.output import INTERRUPTED, columns, say, say_json, say_notes
+from lipscope.cli.progress import live_line
+from lipscope.runtime.errors import InputError
+
+
+@with_model
+@with_domain
+def layers(
+    model: ModelArgument,
+    domain: DomainArgument,
+    data: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also measure each layer on these inputs, one in each row.")
+    ] = None,
+    time_limit: Annotated[
+        float | None, typer.Option("--time", metavar="SECONDS", help="A deadline for the whole table.")
+    ] = None,
+    budget: Annotated[float | None, typer.Option(metavar="WORK", help="Repeatable effort, in its place.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="The searches' seed.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Show which layers amplify and which lose information, in the Euclidean norm.
+
+    Each row has the layer's operator norm, its dead and always-on neurons, the Lipschitz constant up to it, how far it
+    alone can stretch (U) and shrink (L) distances, beta = U / L, and whether it is injective. A hidden layer is judged
+    on a box around all that can reach it. Ctrl-C prints the rows finished.
+    """
+    from lipscope.analysis.layers import layers as analyse
+    from lipscope.formats.tables import read_table
+
+    if time_limit is not None and budget is not None:
+        raise InputError("--time replaces the budget. Give --time or --budget, not both.")
+    net, code = model.load(), 0
+    region, points = domain.single(net.input_size), None if data is None else read_table(data).values
+    try:
+        with live_line(lambda row: f"Finished {row.name!r}.  Ctrl-C stops here.") as progress:
+            found = analyse(
+                net, domain=region, data=points, budget=budget, time_limit=time_limit, seed=seed, progress=progress
+            )
+    except KeyboardInterrupt as interrupt:
+        if not hasattr(interrupt, "layers"):
+            raise
+        found, code = interrupt.layers, INTERRUPTED
+    if as_json:
+        say_json(found)
+    else:
+        where = "all of space" if region is None else f"the given {type(region).__name__.lower()}"
+        say(f"{net.source.name}: {net.summary}, on {where}\n")
+        say("\n".join([columns(found.table()), "", *found.findings()]))
+    say_notes(found.notes, aside=as_json)
+    raise typer.Exit(code)
