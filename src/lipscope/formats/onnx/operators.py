@@ -31,13 +31,14 @@ def gemm(
     b: Value,
     c: Any = None,
     *,
+    opset: int,
     alpha: float = 1,
     beta: float = 1,
     transA: int = 0,
     transB: int = 0,
     broadcast: int = 0,
 ) -> Value:
-    if len(a.shape) != 2 and not transA:  # as in Caffe2, on which MATLAB's exporter relies
+    if len(a.shape) > 2 and not transA and opset <= 13:  # as in Caffe2, on which MATLAB's exporter relies
         a = reshape(a, (a.shape[0], -1))
     product = linear.matmul(transpose(a) if transA else a, transpose(b) if transB else b)
     return linear.add(linear.scale(product, alpha), c and linear.scale(c, beta))

@@ -67,6 +67,14 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return layout.take(x, np.reshape(np.array(whole(indices), int), indices.shape), axis)
 
 
+def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    if batch_dims:
+        raise Unsupported("is not supported with batch axes")
+    checked([*indices.shape[:-1], *x.shape[indices.shape[-1] :]])
+    places = tuple(np.moveaxis(np.reshape(whole(indices), indices.shape), -1, 0))
+    return layout.rearrange(x, lambda a: a[places])
+
+
 def pad(x: Value, pads: Any, fill: Any = None, axes: Any = None, *, mode: str = "constant", value: float = 0) -> Value:
     widths = [[0, 0]] * len(x.shape)
     for axis, pair in zip(whole(axes) or range(len(x.shape)), np.reshape(whole(pads), (2, -1)).T.tolist(), strict=True):
@@ -116,6 +124,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "Split": split,
     "Slice": slice_,
     "Gather": gather,
+    "GatherND": gather_nd,
     "ai.onnx.ml.ArrayFeatureExtractor": lambda x, indices: layout.take(x, np.array(whole(indices), int), -1),
     "Pad": pad,
     "Expand": lambda x, shape: layout.broadcast(x, np.broadcast_shapes(x.shape, tuple(whole(shape)))),

@@ -59,7 +59,9 @@ def read(path: Path, options: Options) -> Program:
     steps = []
     for kind, spec in map(_tagged, signature["input_specs"]):
         if kind in STORED:
-            steps.append(Step("Constant", [], [spec["arg"]["name"]], partial(Constant.of, tensors[spec[STORED[kind]]])))
+            steps.append(
+                Step("Constant", [], [str(spec["arg"]["name"])], partial(Constant.of, tensors[spec[STORED[kind]]]))
+            )
         elif kind == "user_input" and isinstance(value := _argument(spec["arg"]), Named):
             inputs[value.name] = shapes[value.name]
     results = [

@@ -93,6 +93,9 @@ def call(function: str, argument: Formula) -> Formula:
         return call("sigmoid", argument * 2) * 2 - 1
     if function == "erf":
         return Formula.atom(("cdf", argument)) * 2 - 1
+    for logit in argument.arguments("sigmoid"):
+        if function == "log" and argument == call("sigmoid", logit):
+            return call("softplus", logit * -1) * -1
     for exponent in argument.arguments("exp"):
         if argument == call("exp", exponent) + 1 and function in ("log", "reciprocal"):
             return call("softplus", exponent) if function == "log" else call("sigmoid", exponent * -1)
