@@ -1,7 +1,9 @@
 """The Lipschitz constant: both ends, or either alone."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -14,11 +16,11 @@ from lipscope.network.arrays import Backend
 from lipscope.network.domains import Domain
 from lipscope.network.graph import Network
 from lipscope.proof.problem import Problem, Question
-from lipscope.runtime.effort import Effort, Steps, cores, one_blas_thread, whole_number
+from lipscope.runtime.effort import Effort, Steps, cores, nonnegative, one_blas_thread, whole_number
 from lipscope.runtime.errors import InputError
-from lipscope.search.multipliers import Settings
 from lipscope.search.pairs import pass_work
 from lipscope.search.relaxation import planned_work
+from lipscope.search.settings import Settings
 from lipscope.search.witness import WitnessSearch
 
 BUDGET, MAX_PLANNED = 2.0, 100.0  # the default budget, and the most that a large network's relaxation adds to it
@@ -51,23 +53,21 @@ def lipschitz(
     On Ctrl-C, the KeyboardInterrupt carries the bracket reached as its `bracket` attribute.
     """
     goal = Goal((1e-3 if below is None else 1e-9) if rtol is None else rtol, atol, below)
+    sdp_rtol = float(np.clip(goal.rtol, 3e-4, 3e-2))
     problem = Problem(net, Question.about(net, p, q, domain, outputs, direction))
-    settings = _settings(budget, time_limit, seed, device, float(np.clip(goal.rtol, 2e-4, 1e-3)))
+    settings = _settings(budget, time_limit, seed, device, None if rtol is None and below is None else sdp_rtol)
+    options = {"workers": cores(workers), "memory": _gigabytes(memory), "certificate": certificate}
     call = Narrowing(net, problem, goal, settings, progress)
     if problem.inlet is None:
         return call.bracket(call.done() or Status.CLOSED, certificate=certificate)
-    system = call.system(problem.inlet)
-    if budget is None:
-        settings.effort.budget += min(planned_work(system), MAX_PLANNED)
     try:
-        with np.errstate(all="ignore"), one_blas_thread(system.cost < THREADED or cores(workers) == 1):
-            relaxation = call.relaxation(system)
-            first = next(relaxation, 0.0)
+        with _searching(call, workers):
+            if budget is None:
+                settings.effort.budget += min(planned_work(call.system), MAX_PLANNED)
+            relaxation = call.relaxation(compare=True)
             witnesses = WitnessSearch(problem, settings, call.offer_pair)
-            witnesses.glance()
-            branching = call.branching(witnesses, workers=workers, memory=memory, certificate=certificate)
-            above: Steps = chain([first], relaxation, branching)
-            shares = {above: lambda: 1.0, witnesses.search(): lambda: 0.15 if call.upper < 2 * call.lower else 0.5}
+            above: Steps = chain(relaxation, call.branching(witnesses, executor, **options))
+            shares = {above: lambda: 1.0, witnesses.search(): call.lower_share}
             ran_out = settings.effort.run(shares, lambda: bool(call.done()))
     except KeyboardInterrupt as interrupt:
         interrupt.bracket = call.bracket(Status.INTERRUPTED, certificate=certificate)  # type: ignore[attr-defined]
@@ -83,7 +83,7 @@ def upper_bound(
     domain: Domain | None = None,
     outputs: Sequence[int] | int | None = None,
     direction: Any = None,
-    rtol: float = 1e-3,
+    rtol: float | None = None,
     warm_start: Bound | Bracket | None = None,
     budget: float | None = None,
     time_limit: float | None = None,
@@ -93,17 +93,17 @@ def upper_bound(
 ) -> Bound:
     """The relaxation alone, within `rtol` of the SDP's optimum. `warm_start` is the result for similar weights."""
     problem = Problem(net, Question.about(net, p, q, domain, outputs, direction))
-    settings = _settings(MAX_PLANNED if budget is None else budget, time_limit, seed, device, Goal(rtol).rtol)
+    settings = _settings(
+        MAX_PLANNED if budget is None else budget, time_limit, seed, device, rtol if rtol is None else Goal(rtol).rtol
+    )
     if warm_start is not None:
         if not isinstance(warm_start, Bound | Bracket):
             raise InputError("warm_start must be an earlier result of ls.upper_bound or ls.lipschitz.")
         settings.states.update(warm_start.warm_state or {})
     call = Narrowing(net, problem, Goal(0), settings, None)
     if problem.inlet is not None:
-        system = call.system(problem.inlet)
-        with np.errstate(all="ignore"), one_blas_thread(system.cost < THREADED):
-            relaxation = call.relaxation(system)
-            settings.effort.run({chain([next(relaxation, 0.0)], relaxation): lambda: 1.0}, lambda: False)
+        with _searching(call):
+            settings.effort.run({call.relaxation(compare=False): lambda: 1.0}, lambda: False)
     result = call.bracket(Status.CLOSED, certificate=certificate)
     return Bound(result.upper, result.upper_method, certificate=result.certificate, warm_state=result.warm_state)
 
@@ -125,17 +125,32 @@ def lower_bound(
     problem = Problem(net, Question.about(net, p, q, domain, outputs, direction))
     if budget is None:
         budget = float(np.clip(1500 * pass_work(problem.layers, 128), 0.3, BUDGET))
-    settings = _settings(budget, time_limit, seed, device, 0.0)
+    settings = _settings(budget, time_limit, seed, device, None)
     call = Narrowing(net, problem, Goal(0), settings, None)
     if problem.inlet is not None:
-        with np.errstate(all="ignore"), one_blas_thread(call.system(problem.inlet).cost < THREADED):
-            witnesses = WitnessSearch(problem, settings, call.offer_pair)
-            witnesses.glance()
-            settings.effort.run({witnesses.search(): lambda: 1.0}, lambda: False)
+        with _searching(call):
+            settings.effort.run(
+                {WitnessSearch(problem, settings, call.offer_pair).search(): lambda: 1.0}, lambda: False
+            )
     result = call.bracket(Status.CLOSED)
     return Bound(result.lower, result.lower_method, witness=result.witness)
 
 
-def _settings(budget: float | None, time_limit: float | None, seed: int, device: str | None, rtol: float) -> Settings:
+def _settings(
+    budget: float | None, time_limit: float | None, seed: int, device: str | None, rtol: float | None
+) -> Settings:
     effort = Effort(BUDGET if budget is None else budget, time_limit)
     return Settings(effort, np.random.default_rng(whole_number(seed, "seed", 0)), Backend.on(device), rtol)
+
+
+def _gigabytes(memory: float) -> float:
+    if not 0.25 <= nonnegative(memory, "memory") < math.inf:
+        raise InputError(f"memory is in GB, and must be at least 0.25, not {memory}.")
+    return memory
+
+
+@contextmanager
+def _searching(call: Narrowing, workers: int | None = None) -> Iterator[None]:
+    """Searches meet overflow and NaN in their stride, and the checker turns either into no bound."""
+    with np.errstate(all="ignore"), one_blas_thread(call.system.cost < THREADED or cores(workers) == 1):
+        yield

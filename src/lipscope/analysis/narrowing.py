@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from concurrent.futures import Executor
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,20 @@ from lipscope.analysis.goal import Goal
 from lipscope.analysis.results import Bracket, Moment, Status, Witness
 from lipscope.network.arrays import Floats
 from lipscope.network.graph import Network
-from lipscope.network.maps.base import LinearMap
+from lipscope.proof.cells.leaves import Leaves
 from lipscope.proof.check import certify, scaled
-from lipscope.proof.leaves import Leaves
 from lipscope.proof.problem import Problem
 from lipscope.proof.ranges import everywhere
 from lipscope.proof.steps import Step
 from lipscope.proof.system import System
-from lipscope.runtime.effort import work
+from lipscope.runtime.effort import Steps, work
 from lipscope.search.branching import Branching
-from lipscope.search.cells import LipschitzBrancher, neurons_to_keep
-from lipscope.search.multipliers import Search, Settings
+from lipscope.search.cells.brancher import LipschitzBrancher, neurons_to_keep
+from lipscope.search.farm import Farm
 from lipscope.search.pairs import Pair, pass_work
 from lipscope.search.ranges import find_ranges
-from lipscope.search.relaxation import products, relax
+from lipscope.search.relaxation import product_estimate, product_work, relax, rough_product, tight_product
+from lipscope.search.settings import Settings
 from lipscope.search.witness import WitnessSearch
 
 SLACK = {"zero": 0.0, "norms": 1e-10, "entrywise": 1e-10, "tree": 1e-10}  # so that a check passes on another BLAS
@@ -54,7 +55,10 @@ class Narrowing:
         self.best: tuple[float, Any, Step] = (0.0 if problem.inlet is None else math.inf), None, {"kind": "zero"}
         self.norm_product, self.nodes = self.upper, 0
         self.history: list[Moment] = []
-        self.ranges, self.range_steps = everywhere(problem.layers), None
+        self.ranges = everywhere(problem.layers)
+        self.range_steps: list[Step] | None = None
+        self.last_pair = 0.0  # the work spent when the lower end last rose
+        self.promising = False  # whether branching is likely to close the bracket
 
     @property
     def lower(self) -> float:
@@ -68,7 +72,7 @@ class Narrowing:
         return self.goal.reached(self.lower, self.upper)
 
     def offer_pair(self, pair: Pair) -> None:
-        self.pair = pair
+        self.pair, self.last_pair = pair, self.settings.effort.spent
         self._narrowed()
 
     def offer_proof(self, bound: float, step: Step) -> None:
@@ -81,36 +85,52 @@ class Narrowing:
         """What is reported for a checked bound on the system's matrices."""
         return scaled(self.problem, bound) * (1 + SLACK.get(kind, SDP_SLACK))
 
-    def system(self, inlet: LinearMap) -> System:
-        return System.of(self.problem.layers, inlet, self.ranges)
+    @cached_property
+    def system(self) -> System:
+        """With the slopes that hold everywhere."""
+        assert self.problem.inlet is not None
+        return System.of(self.problem.layers, self.problem.inlet, everywhere(self.problem.layers))
 
-    def relaxation(self, system: System) -> Search:
-        """The upper end without branching. Its first step always runs, so that every deadline gets an answer."""
-        problem, settings = self.problem, self.settings
+    def relaxation(self, *, compare: bool) -> Steps:
+        """The upper end without branching. A first bound comes at once, so that every deadline gets an answer.
+
+        With `compare`, the product of norms is computed even where it cannot win.
+        """
+        rough_product(self.system, self.problem.p, self.problem.q, self._offer_product)
+        return self._relax(compare)
+
+    def _relax(self, compare: bool) -> Steps:
+        problem, settings, whole = self.problem, self.settings, self.system
+        p, q = problem.p, problem.q
         assert problem.inlet is not None
+        if early := compare and product_work(whole) < min(settings.effort.left / 20, 0.1):
+            yield from tight_product(whole, p, q, settings, self._offer_product)
+        local = whole
+        if np.isfinite([problem.domain.lower, problem.domain.upper]).any() and whole.free:
+            found, self.range_steps = yield from find_ranges(problem, 0.4 * min(settings.effort.left, 60))
+            self.ranges, local = found.ends, System.of(problem.layers, problem.inlet, found.ends)
+            rough_product(local, p, q, self.offer_proof)
+        yield from relax(local, p, q, settings, self.offer_proof)
+        if compare and not early:
+            yield from tight_product(whole, p, q, settings, self._offer_product)
+        if self.claimed(product_estimate(local, p, q), "norms") < self.upper:
+            yield from tight_product(local, p, q, settings, self.offer_proof)
 
-        def offer_product(bound: float, step: Step) -> None:
-            self.norm_product = min(self.norm_product, self.claimed(bound, step["kind"]))
-            self.offer_proof(bound, step)
+    def _offer_product(self, bound: float, step: Step) -> None:
+        self.norm_product = min(self.norm_product, self.claimed(bound, step["kind"]))
+        self.offer_proof(bound, step)
 
-        norms = partial(products, p=problem.p, q=problem.q, settings=settings)
-        yield from norms(system, offer=offer_product)
-        if (problem.domain.upper - problem.domain.lower < math.inf).any() and system.free:
-            found, steps = yield from find_ranges(problem, 0.4 * min(settings.effort.left, 60))
-            self.ranges, self.range_steps = found.ends, steps  # type: ignore[assignment]
-            system = self.system(problem.inlet)
-            yield from norms(system, offer=self.offer_proof)
-        yield from relax(system, problem.p, problem.q, settings, self.offer_proof)
-
-    def branching(self, witnesses: WitnessSearch, **options: Any) -> Search:
+    def branching(self, witnesses: WitnessSearch, executor: Executor | None, **options: Any) -> Steps:
         """The upper end by branch and bound, whose cells also offer points to the lower end."""
         problem, settings = self.problem, self.settings
-        if (kept := neurons_to_keep(problem, self.ranges)) is None:
+        if not (kept := neurons_to_keep(problem, self.ranges)):
             return
-        variables = int(problem.moving.sum()) + sum(map(len, kept.values()))
-        yield 3 * pass_work(problem.layers, variables) + work(variables**3, calls=4000)
+        inputs, neurons = int(problem.moving.sum()), sum(map(len, kept.values()))
+        yield 3 * pass_work(problem.layers, inputs + neurons) + work(4 * neurons**2 * (inputs + neurons), calls=4000)
         leaves = Leaves(problem, self.ranges, kept)
-        described = [{"layer": index, "neurons": neurons} for index, neurons in kept.items()]
+        circuit = leaves.circuit
+        self.promising = circuit.system.free <= 100 or (circuit.bounded and inputs <= 6)
+        described = {"kind": "tree", "kept": [{"layer": index, "neurons": who} for index, who in kept.items()]}
 
         def found(points: Floats) -> None:
             whole = np.tile(np.where(problem.moving, 0, problem.domain.lower), (len(points), 1))
@@ -119,14 +139,20 @@ class Narrowing:
 
         def narrowed() -> None:
             self.nodes, upper = tree.nodes, tree.upper
-            self.offer_proof(upper, {"kind": "tree", "write": lambda: {"kind": "tree", "kept": described, **tree.tree(upper)}})
+            self.offer_proof(upper, {"kind": "tree", "write": lambda: described | tree.tree(upper)})
 
         def enough() -> float:
             return self.goal.enough(self.lower) / self.claimed(1.0, "tree") * (1 - 1e-13)
 
         seed = int(settings.rng.integers(2**62))
         tree = Branching(LipschitzBrancher(leaves, settings.rng), enough, found, seed=seed, **options)
-        yield from tree.search(settings.effort, narrowed)
+        yield from tree.search(settings.effort, narrowed, executor and Farm(tree, executor, settings.effort).grow)
+
+    def lower_share(self) -> float:
+        """The witness search's effort for each unit that the upper end gets."""
+        if self.promising:  # the tree may well close, and finds steep points by itself
+            return 0.25 if self.settings.effort.spent < 3 * self.last_pair else 0.04
+        return 0.5 if not self.nodes or self.best[2]["kind"] == "tree" else 6.0
 
     def bracket(self, status: Status, *, certificate: bool = False) -> Bracket:
         upper, ranges, step = self.best

@@ -9,9 +9,9 @@ import numpy as np
 
 from lipscope.network.graph import Network
 from lipscope.network.rounding import up
+from lipscope.proof.cells.leaves import tree_bound
 from lipscope.proof.certificate import Certificate
 from lipscope.proof.conditioning.claim import check_conditioning
-from lipscope.proof.leaves import tree_bound
 from lipscope.proof.pairs import pair_ratios
 from lipscope.proof.problem import Problem, Question
 from lipscope.proof.ranges import Ranges, everywhere
@@ -56,7 +56,15 @@ def check(net: Network, certificate: Certificate | PathLike) -> Any:
             return CLAIMS[certificate.claim["kind"]](net, certificate.claim, certificate.proof)
     except CertificateError:
         raise
-    except (LipscopeError, LookupError, ValueError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+    except (
+        LipscopeError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
         raise CertificateError(f"The certificate is malformed ({type(error).__name__}: {error}).") from error
 
 
@@ -69,7 +77,9 @@ def upper_end(problem: Problem, proof: dict[str, Any]) -> float:
         ranges = Ranges.proven(problem.layers, problem.domain, steps).ends
     if proof["upper"]["kind"] == "tree":
         return scaled(problem, tree_bound(problem, ranges, proof["upper"]))
-    return scaled(problem, verify(proof["upper"], System.of(problem.layers, problem.inlet, ranges), problem.p, problem.q))
+    return scaled(
+        problem, verify(proof["upper"], System.of(problem.layers, problem.inlet, ranges), problem.p, problem.q)
+    )
 
 
 def scaled(problem: Problem, bound: float) -> float:

@@ -40,7 +40,7 @@ class Question:
             exponent(p),
             exponent(p if q is None else q, "q"),
             None if domain is None else region(domain, net.input_size),
-            None if outputs is None else _outputs(outputs, net.output_size),
+            None if outputs is None else chosen_indices(outputs, net.output_size, "outputs"),
             None if direction is None else _direction(direction, net.input_size),
         )
 
@@ -52,7 +52,7 @@ class Question:
     def wording(self, place: str = "") -> str:
         """What follows "the Lipschitz constant" in a sentence. `place` is a name for the domain."""
         norms = f"from the {norm_name(self.p)} to" if self.p != self.q else "in"
-        chosen = f"of output{'s' * (len(self.outputs) > 1)} {', '.join(map(str, self.outputs))} " if self.outputs else ""
+        chosen = f"of output{'s' * (len(self.outputs) > 1)} {listed(self.outputs)[1:-1]} " if self.outputs else ""
         along = f", along {listed(self.direction)}" if self.direction else ""
         return f"{chosen}{norms} the {norm_name(self.q)}{along}, on {place or in_words(self.domain)}"
 
@@ -98,13 +98,13 @@ def _input_limits(net: Network) -> Box | None:
     return None
 
 
-def _outputs(outputs: Sequence[int] | int, count: int) -> list[int]:
+def chosen_indices(given: Sequence[int] | int, count: int, what: str) -> list[int]:
     try:
-        chosen = [operator.index(index) for index in np.atleast_1d(outputs)]
+        chosen = [operator.index(index) for index in np.atleast_1d(given)]
     except (TypeError, ValueError):
         chosen = []
     if not chosen or len(set(chosen)) < len(chosen) or not all(0 <= index < count for index in chosen):
-        raise InputError(f"Unknown outputs {outputs!r}. Choose distinct whole numbers from 0 to {count - 1}.")
+        raise InputError(f"Unknown {what} {given!r}. Choose distinct whole numbers from 0 to {count - 1}.")
     return chosen
 
 

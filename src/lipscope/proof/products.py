@@ -1,21 +1,24 @@
 """Bounds that multiply along the graph: operator norms, and the entries' magnitudes."""
 
 import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from lipscope.network.arrays import Floats
 from lipscope.network.layer import Layer
+from lipscope.network.maps.base import LinearMap
 from lipscope.network.norms import dual, inclusion, norm_above
 from lipscope.network.rounding import EPS, up
-from lipscope.proof.system import System
+from lipscope.proof.system import Ends, System
 
 
-def norm_product(system: System, p: float, q: float, *, tight: bool) -> float:
-    """The product of the layers' norms. Without `tight`, 2-norms are bounded without factorising anything."""
+def norm_product(system: System, p: float, q: float, two_norm: Callable[[LinearMap], float]) -> float:
+    """The product of the layers' norms, given a bound on each map's 2-norm."""
     norms = [np.ones(3)]
     for layer, gain in zip(system.layers[1:], system.gain[1:]):
-        total = sum(norms[s] * (m.sums[0], m.norm if tight else m.quick_norm, m.sums[1]) for s, m in layer.terms)
+        total = sum(norms[s] * (m.sums[0], two_norm(m), m.sums[1]) for s, m in layer.terms)
         total = up(total * gain.max(), len(layer.terms) + 3)
         if layer.shortcut:
             total = np.minimum(total, up(norms[layer.shortcut.source] * layer.shortcut[1:], 4))
@@ -40,15 +43,30 @@ def entrywise(system: System, p: float, q: float) -> float:
     """Interval propagation of the Jacobian, from the narrower side."""
     if system.inputs > system.outputs:
         system, p, q = system.transposed, dual(q), dual(p)
-    middle, error = [np.eye(system.inputs)], [np.zeros((system.inputs, system.inputs))]
-    for layer, center, radius in zip(system.layers[1:], system.center[1:], system.radius[1:]):
+    middle, error = interval_pass(system.layers, np.eye(system.inputs), system.center, system.radius)[1]
+    return float(entry_norm(up(np.abs(middle) + error).T, p, q))
+
+
+def interval_pass(
+    layers: Sequence[Layer], start: Floats, center: Sequence[Floats], radius: Sequence[Floats]
+) -> tuple[list[Ends], Ends]:
+    """The derivatives along the `start` vectors as middles and errors: of each pre-activation, and of the output."""
+    middle, error = [start], [np.zeros_like(start)]
+    before = [(middle[0], error[0])]
+    for layer, c, r in zip(layers[1:], center[1:], radius[1:]):
         z, lost = enclose(layer, middle, error)
-        middle.append(center * z)
-        error.append(up((np.abs(center) + radius) * lost + (radius + EPS * np.abs(center)) * np.abs(z), 5))
-    return float(entry_norm(up(np.abs(middle[-1]) + error[-1]).T, p, q))
+        before.append((z, lost))
+        middle.append(c * z)
+        error.append(sloped_error(z, lost, c, r))
+    return before, (middle[-1], error[-1])
 
 
-def enclose(layer: Layer, middle: list[Floats], error: list[Floats]) -> tuple[Floats, Floats]:
+def sloped_error(z: Floats, error: Floats, center: Floats, radius: Floats) -> Floats:
+    """The error of `center * z`, where the true slope is within `radius` of the centre."""
+    return up((np.abs(center) + radius) * error + (radius + EPS * np.abs(center)) * np.abs(z), 5)
+
+
+def enclose(layer: Layer, middle: Sequence[Floats], error: Sequence[Any]) -> tuple[Floats, Floats]:
     """A layer's linear part and its error, given the earlier layers' outputs within `error` of `middle`."""
     summing = len(layer.terms) * EPS
     lost = sum(m.spread(error[s] + (m.error + summing) * np.abs(middle[s])) for s, m in layer.terms)
@@ -65,5 +83,3 @@ def entry_norm(sizes: Floats, p: float, q: float) -> Floats:
     """Bound the p-to-q norm of matrices (..., m, n) from their entries' sizes; exact for one row or column."""
     by_rows, by_columns = norm_above(norm_above(sizes, dual(p)), q), norm_above(norm_above(sizes.mT, q), dual(p))
     return np.nan_to_num(np.minimum(by_rows, by_columns), nan=math.inf, posinf=math.inf)
-
-

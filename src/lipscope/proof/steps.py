@@ -49,8 +49,14 @@ def interpolated(step: Step, bounds: Sequence[float], system: System, p: float, 
         return math.inf
     first, second = step["ends"]
     a, b = ((1 - weight) / exponent(first[key]) + weight / exponent(second[key]) for key in "pq")
-    carried = inclusion(system.inputs, p, 1 / a if a else math.inf) * inclusion(system.outputs, 1 / b if b else math.inf, q)
+    carried = inclusion(system.inputs, p, 1 / a if a else math.inf) * inclusion(
+        system.outputs, 1 / b if b else math.inf, q
+    )
     return float(up(interpolate(bounds[0], bounds[1], weight) * carried * (1 + 256 * EPS)))
+
+
+def _norms(step: Step, system: System, p: float, q: float) -> float:
+    return norm_product(system, p, q, lambda linear: linear.norm if step["tight"] else linear.quick_norm)
 
 
 def _ellipsoid(step: Step, system: System, p: float, q: float) -> float:
@@ -89,7 +95,7 @@ def _positive(values: Floats, size: int) -> Floats:
 
 RULES: dict[str, Callable[[Step, System, float, float], float]] = {
     "zero": lambda step, system, p, q: 0.0 if system.vanishes else math.inf,
-    "norms": lambda step, system, p, q: norm_product(system, p, q, tight=bool(step["tight"])),
+    "norms": _norms,
     "entrywise": lambda step, system, p, q: entrywise(system, p, q),
     "transposed": lambda step, system, p, q: verify(step["proof"], system.transposed, dual(q), dual(p)),
     "ellipsoid": _ellipsoid,

@@ -6,13 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from lipscope.network.arrays import Floats
+from lipscope.network.arrays import Bools, Floats
 from lipscope.network.fusion import keep
-from lipscope.network.layer import Layer, Term, ancestors, forward
+from lipscope.network.layer import Layer, Term, ancestors, backward
 from lipscope.network.maps.base import Adjoint, LinearMap
 from lipscope.network.maps.diagonal import Identity, compose
 from lipscope.network.rounding import EPS
 from lipscope.runtime.errors import CertificateError
+
+LOUD = 2.0**200  # marks a path, and is large so that no product of it underflows
+Ends = tuple[Floats, Floats]  # a layer's lower and upper bounds
 
 
 def sector(least: Floats, most: Floats) -> tuple[Floats, Floats]:
@@ -30,7 +33,7 @@ class System:
     radius: Sequence[Floats]
 
     @classmethod
-    def of(cls, layers: Sequence[Layer], inlet: LinearMap, ranges: Sequence[tuple[Floats, Floats]]) -> "System":
+    def of(cls, layers: Sequence[Layer], inlet: LinearMap, ranges: Sequence[Ends]) -> "System":
         """The Jacobians after `inlet`, wherever the pre-activations are within their ranges."""
         center, radius = zip(*(sector(*layer.activation.slopes(*ends)) for layer, ends in zip(layers, ranges)))
         entered = [Layer((), np.zeros(inlet.shape[1]))]
@@ -77,17 +80,23 @@ class System:
         return change.cumsum()[:-1].tolist()
 
     @cached_property
+    def heard(self) -> list[Bools]:
+        """For each neuron, whether some path from its output to the network's has no zero on it."""
+        heard = [np.zeros(layer.size, bool) for layer in self.layers]
+
+        def listen(index: int, arriving: Floats) -> Floats:
+            heard[index] = arriving != 0
+            return (heard[index] & (self.gain[index] != 0)) * LOUD
+
+        magnitudes = [
+            replace(layer, terms=tuple(Term(s, m.magnitude) for s, m in layer.terms)) for layer in self.layers
+        ]
+        heard[0] = backward(magnitudes, np.full(self.outputs, LOUD), listen) != 0
+        return heard
+
+    @property
     def vanishes(self) -> bool:
-        """Whether every path from the input to the output has a zero on it."""
-
-        def reach(index: int, arriving: Floats) -> Floats:
-            return ((arriving != 0) & (self.gain[index] != 0)) * 2.0**200  # large, so that no product underflows
-
-        return not forward(self.magnitudes, np.full(self.inputs, 2.0**200), reach).any()
-
-    @cached_property
-    def magnitudes(self) -> list[Layer]:
-        return [replace(layer, terms=tuple(Term(s, m.magnitude) for s, m in layer.terms)) for layer in self.layers]
+        return not self.heard[0].any()
 
     @cached_property
     def transposed(self) -> "System":

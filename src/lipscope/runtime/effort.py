@@ -86,12 +86,17 @@ class Effort:
         return time.perf_counter() - self.started
 
     @property
+    def seconds_left(self) -> float:
+        """Until the deadline, less a reserve for putting the result together."""
+        return math.inf if self.time_limit is None else 0.98 * self.time_limit - self.seconds
+
+    @property
     def left(self) -> float:
         """The work that still fits. Against a deadline, that is judged from the pace so far."""
         if self.time_limit is None:
             return self.budget - self.spent
         pace = max((self.seconds + 0.02) / (self.spent + 0.02), 1.0)
-        return (0.98 * self.time_limit - self.seconds) / (1.2 * pace)
+        return self.seconds_left / (1.2 * pace)
 
     def run(self, searches: Mapping[Steps, Callable[[], float]], done: Callable[[], bool]) -> bool:
         """Advance the searches, each in proportion to its current weight, until `done` or none can go on.

@@ -46,7 +46,7 @@ class Balanced:
         if len(layers) > 24:  # the steepest signal outgrows a random one, beyond float32 in a deep network
             rough = cls._in_units(layers, units, Backend(precision="float64"))
             trial = Ascent(rough, system.center, system.radius, 2, 2, random_state(layers, 2, rng))
-            trial.sweep(3)
+            trial.sweep(3, 0.0)
             units = [unit * power_of_two(np.max(trial.lengths[0].get(i, 0.5))) for i, unit in enumerate(units)]
         return cls._in_units(layers, units, backend)
 
@@ -101,11 +101,10 @@ class Ascent:
         self.directions: tuple[dict[int, Array], ...] = {}, {i: parts[i] / _lengths(parts[i]) for i in self.radius}
         self.lengths: tuple[dict[int, Array], ...] = {}, {}
 
-    def sweep(self, count: int, momentum: float | None = None) -> None:
+    def sweep(self, count: int, momentum: float) -> None:
         """Pass forward and backward `count` times. `value` rises towards the SDP's optimum."""
-        layers = self.system.layers
+        layers, self.momentum = self.system.layers, momentum
         for _ in range(count):
-            self.momentum = min(self.sweeps / (self.sweeps + 8), 0.88) if momentum is None else momentum
             self.sweeps += 1
             y = forward(layers, _spread(self.entry, self.inlet), lambda i, z: self._gate(0, i, z))
             aim, self.output_lengths, _ = _steepest(_along(y, self.outlet), self.q)
@@ -140,9 +139,14 @@ class Ascent:
                 axes.append(unit * np.ones_like(value))
         return axes, (_floored(self.output_lengths) / value) ** (1 - self.q / 2)
 
-    def impacts(self) -> dict[int, Floats]:
-        """How much of the value each free neuron's uncertain slope accounts for, by layer."""
-        return {i: _host(radius * self.lengths[0][i] * self.lengths[1][i]) for i, radius in self.radius.items()}
+    def shares(self) -> tuple[Any, Any]:
+        """For every neuron, how much of the value its uncertain slope accounts for, and which way it leans, -1 to 1."""
+        impact, leaning = np.zeros((2, *self.value.shape, self.starts[-1]), np.float32)
+        for index, radius in self.radius.items():
+            place = slice(self.starts[index], self.starts[index + 1])
+            impact[..., place] = radius * self.lengths[0][index] * self.lengths[1][index]
+            leaning[..., place] = np.einsum("i...,i...->...", *(side[index] for side in self.directions))
+        return impact, leaning
 
     @property
     def estimate(self) -> Floats:

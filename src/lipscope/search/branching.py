@@ -12,7 +12,10 @@ from lipscope.proof.tree import LEAF, Cells, Evidence, cells_of
 from lipscope.runtime.effort import Effort, Steps, in_threads
 from lipscope.search.ledger import Ledger, packed
 
-BATCHES = 4  # in a full round, whatever the number of workers, so that results do not depend on it
+# Rounds are cut into batches by counted work and never by the number of workers, so results do not depend on it.
+BATCHES = 4  # in a full round
+SHORTEST_SHARED, LONGEST_ROUND = 0.025, 0.4  # in units of work
+SPEEDUP = 1.5  # from a second core
 
 
 @dataclass
@@ -35,13 +38,15 @@ class Brancher(Protocol):
     batch: int  # cells per call
     state_size: int
 
-    def assess(self, cells: Cells, state: Any, enough: float, rng: np.random.Generator) -> Assessment:
-        """Bound each cell. A state of zeros is a cold start. Cells with bounds up to `enough` will not be split."""
+    def assess(
+        self, cells: Cells, state: Any, inherited: Floats, enough: float, rng: np.random.Generator
+    ) -> Assessment:
+        """Bound each cell, whose ancestors proved `inherited`. A state of zeros is a cold start. Cells with bounds up to `enough` will not be split."""
         ...
 
 
 class Branching:
-    """The tree, grown until its largest open bound is `enough()`. `memory` in GB holds the warm starts."""
+    """The tree, grown until its largest open bound is `enough()`. `memory`, in GB, limits batches and warm starts."""
 
     def __init__(
         self,
@@ -53,14 +58,16 @@ class Branching:
         workers: int | None = None,
         memory: float = 2.0,
         certificate: bool = True,
+        roots: Cells | None = None,
     ) -> None:
         self.brancher, self.enough, self.found, self.seed, self.workers = brancher, enough, found, seed, workers
-        self.roots = brancher.roots
+        self.roots, self.memory = roots or brancher.roots, memory
+        self.batch = max(int(brancher.batch * min(memory / 2, 1)), 2)
         self.ledger = Ledger(len(self.roots.root), certificate)
         slots = int(np.clip(memory * 2**30 / 4 / (4 * brancher.state_size + 4), 1, 2**22))
         self.states = np.zeros((slots, brancher.state_size), np.float32)  # a ring of the latest nodes' states
         self.upper = math.inf  # proven by the tree as it stands
-        self.cell_work = 0.0
+        self.cell_work = 0.0  # on one core
 
     @property
     def nodes(self) -> int:
@@ -70,22 +77,28 @@ class Branching:
         """The arrays that `proof.tree.largest_leaf` checks, for a value that `self.upper` has had."""
         return self.ledger.tree(upper)
 
-    def search(self, effort: Effort, narrowed: Callable[[], None]) -> Steps:
-        """Take rounds until nothing is left to split, and call `narrowed` after each."""
-        count, batch = len(self.roots.root), self.brancher.batch
+    def search(self, effort: Effort, narrowed: Callable[[], None], farm: Callable[[], Steps] | None = None) -> Steps:
+        """Take rounds until nothing is left to split, and call `narrowed` after each.
+
+        A `farm` may grow the tree elsewhere in place of a round.
+        """
+        count = len(self.roots.root)
         while self.nodes < count:
-            which = np.arange(self.nodes, min(self.nodes + batch, count))
-            yield len(which) * self.cell_work / 2
+            which = np.arange(self.nodes, min(self.nodes + min(self.batch, 8 + 4 * self.nodes), count))
+            yield len(which) * self.cell_work * 3
             self._assess(self.roots.take(which), np.full(len(which), -1))
         while True:
             self.upper = max(self.ledger.top, self.ledger.settled)
             narrowed()
-            affordable = effort.left / (2 * self.cell_work + 1e-9)
-            most = int(np.clip(min(affordable, 8 + self.nodes / 4), 1, BATCHES * batch // 2))
+            affordable = min(effort.left * 0.6, LONGEST_ROUND) / (2 * self.cell_work / SPEEDUP + 1e-9)
+            most = int(np.clip(min(affordable, 32 + self.nodes / 4), 1, BATCHES * self.batch // 2))
             if not len(parents := self.best(most)):
                 return
-            yield 2 * len(parents) * self.cell_work
-            self.split(parents)
+            before = self.nodes
+            yield from farm() if farm else ()
+            if self.nodes == before:
+                yield 2 * len(parents) * self.cell_work / min(len(self._parts(2 * len(parents))), SPEEDUP)
+                self.split(parents)
 
     def best(self, count: int) -> Ints:
         """The open nodes that are most worth splitting."""
@@ -101,30 +114,38 @@ class Branching:
         self._assess(cells, np.repeat(parents, 2))
         self.ledger.close(parents)
 
+    def add(self, nodes: Any, entries: Any, open_states: Any, settled: float) -> None:
+        """Append assessed nodes, with the states of the open ones."""
+        self.states[(self.nodes + np.flatnonzero(nodes["open"])) % len(self.states)] = open_states
+        self.ledger.add(nodes, entries, settled)
+
     def states_of(self, which: Ints) -> Any:
         """The warm starts that the ring still holds."""
         held = (which >= 0) & (which >= self.nodes - len(self.states))
         return self.states[which % len(self.states)] * held[:, None]
 
+    def _parts(self, count: int) -> list[Ints]:
+        """One batch if that is all that hides the overhead, and otherwise an even number of them."""
+        if count <= self.batch and count * self.cell_work < SHORTEST_SHARED:
+            return [np.arange(count)]
+        return np.array_split(np.arange(count), min(2 * math.ceil(count / self.batch / 2), count))
+
     def _assess(self, cells: Cells, parents: Ints) -> None:
-        states, enough, first = self.states_of(parents), self.enough(), self.nodes
+        states, enough, first, parts = self.states_of(parents), self.enough(), self.nodes, self._parts(len(parents))
         inherited = np.where(parents < 0, math.inf, self.ledger.nodes.rows["bound"][parents] if first else 0)
-        count = 1 if len(parents) <= self.brancher.batch // 2 else 2 * math.ceil(len(parents) / self.brancher.batch / 2)
-        parts = np.array_split(np.arange(len(parents)), count)
 
         def assess(part: Ints) -> Assessment:
             rng = np.random.default_rng([self.seed, first + part[0]])
-            return self.brancher.assess(cells.take(part), states[part], enough, rng)
+            return self.brancher.assess(cells.take(part), states[part], inherited[part], enough, rng)
 
         results = in_threads(assess, parts, self.workers)
         for part, result in zip(parts, results):
             nodes, entries = packed(result.evidence)
             nodes["parent"], nodes["bound"] = parents[part], np.fmin(result.bound, inherited[part])
             nodes["variable"], nodes["threshold"] = result.variable, result.threshold
-            nodes["open"] = (result.variable != LEAF) & (nodes["bound"] > enough)
-            self.states[(self.nodes + np.flatnonzero(nodes["open"])) % len(self.states)] = result.state[nodes["open"]]
-            self.ledger.add(nodes, entries, float(nodes["bound"][~nodes["open"]].max(initial=0)))
-        self.cell_work = sum(result.work for result in results) / len(parents) / min(count, 1.6)
+            nodes["open"] = going = (result.variable != LEAF) & (nodes["bound"] > enough)
+            self.add(nodes, entries, result.state[going], float(nodes["bound"][~going].max(initial=0)))
+        self.cell_work = sum(result.work for result in results) / len(parents)
         for result in results:
             if result.finds is not None:
                 self.found(result.finds)

@@ -34,15 +34,15 @@ def best_direction(problem: Problem, gradient: Floats) -> Floats:
     return np.where(gradient @ problem.direction < 0, -problem.scale, problem.scale)[..., None] * problem.direction
 
 
-def steepness(problem: Problem, x: Floats, outward: Floats, rounds: int) -> tuple[Floats, Floats]:
-    """At each point, about the Jacobian's norm and the step that attains it, by power iteration from `outward`."""
+def steepness(problem: Problem, x: Floats, outward: Floats, rounds: int) -> tuple[Floats, Floats, Floats]:
+    """At each point, about the Jacobian's norm with its output and input directions, by power iteration."""
     layers = problem.layers
     slopes = [layer.activation.derivative(z) for layer, z in zip(layers, evaluate(layers, x)[1])]
     for _ in range(1 if layers[-1].size == 1 else rounds):
         step = best_direction(problem, backward(layers, outward, lambda i, a: a * slopes[i]))
         change = forward(layers, step, lambda i, z: z * slopes[i])
         outward = steepest(change, dual(problem.q))
-    return np.nan_to_num(norm(change, problem.q)), step
+    return np.nan_to_num(norm(change, problem.q)), outward, step
 
 
 def pair_at(problem: Problem, x: Floats, step: Floats, reach: float) -> Pair | None:

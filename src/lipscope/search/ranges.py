@@ -31,7 +31,9 @@ def find_ranges(problem: Problem, allowance: float) -> Generator[float, None, tu
             yield (spent := len(plain) * each + overhead)
             ranges.tighten(plain, {})
             steps.append({"layer": index, "bounds": plain, "mixes": []})
-            loose = {i: who for i in range(1, index) if len(who := np.flatnonzero(np.ptp(ranges.lines[i].slope, axis=0)))}
+            loose = {
+                i: who for i in range(1, index) if len(who := np.flatnonzero(np.ptp(ranges.lines[i].slope, axis=0)))
+            }
             each = 2 * each + work(entries=45 * sum(map(len, loose.values())))
             hard = _undecided(ranges, (share - spent) / (each * 5)) if loose else plain[:0]
             rounds = int(min(ROUNDS, (share - spent) / (each * len(hard) + 4 * overhead)))

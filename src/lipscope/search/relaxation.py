@@ -5,18 +5,27 @@ from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
-from lipscope.network.norms import dual
+import numpy as np
+
+from lipscope.network.maps.base import LinearMap
+from lipscope.network.norms import dual, norm, steepest
+from lipscope.proof.products import norm_product
 from lipscope.proof.steps import Step, chained, interpolated, verify
 from lipscope.proof.system import System
 from lipscope.runtime.effort import work
-from lipscope.search.multipliers import Offer, Search, Settings, check_work, largest_row, optimum, sweep_work
+from lipscope.search.multipliers import check_work, largest_row, optimum, sweep_work
+from lipscope.search.settings import Offer, Search, Settings
 
 
-def products(system: System, p: float, q: float, settings: Settings, offer: Offer) -> Search:
-    """The product of operator norms: at once a rough one, and then a tight one if there is effort for it."""
+def rough_product(system: System, p: float, q: float, offer: Offer) -> None:
+    """The product of operator norms, with no matrix factorised: a first bound at once."""
     step: Step = {"kind": "zero"} if system.vanishes else {"kind": "norms", "tight": False}
     offer(verify(step, system, p, q), step)
-    pending = [m for layer in system.layers for _, m in layer.terms if "norm" not in vars(m)]
+
+
+def tight_product(system: System, p: float, q: float, settings: Settings, offer: Offer) -> Search:
+    """The product of operator norms, if there is effort for it."""
+    pending = [linear for layer in system.layers for _, linear in layer.terms if "norm" not in vars(linear)]
     costs = [work(linear.norm_cost, calls=100) for linear in pending]
     if sum(costs) < settings.effort.left and not system.vanishes:
         for linear, cost in zip(pending, costs):
@@ -24,6 +33,22 @@ def products(system: System, p: float, q: float, settings: Settings, offer: Offe
             linear.norm  # noqa: B018  (cached, one step at a time)
         step = {"kind": "norms", "tight": True}
         offer(verify(step, system, p, q), step)
+
+
+def product_work(system: System) -> float:
+    return sum(work(linear.norm_cost) for layer in system.layers for _, linear in layer.terms)
+
+
+def product_estimate(system: System, p: float, q: float) -> float:
+    """At most the tight product, and far cheaper: it shows when that cannot win."""
+
+    def stretch(linear: LinearMap) -> float:
+        x = np.cos(np.arange(linear.shape[1]) ** 2.0)
+        for _ in range(3):
+            x = steepest(linear.adjoint(steepest(linear.apply(x), 2)), 2)
+        return float(norm(linear.apply(x), 2))
+
+    return norm_product(system, p, q, stretch)
 
 
 def relax(system: System, p: float, q: float, settings: Settings, offer: Offer) -> Search:
@@ -44,8 +69,7 @@ def planned_work(system: System) -> float:
     cuts = _affordable_cuts(system, 100.0) if check_work(system) == math.inf else []
     parts = [system.part(*ends) for ends in pairwise([0, *cuts, len(system.layers) - 1])] if cuts else [system]
     costs = [4 * check_work(part) + 500 * sweep_work(part) for part in parts]
-    norms = sum(work(linear.norm_cost) for layer in system.layers for _, linear in layer.terms)
-    return norms + sum(cost for cost in costs if cost < math.inf)
+    return product_work(system) + sum(cost for cost in costs if cost < math.inf)
 
 
 def _whole(system: System, p: float, q: float, settings: Settings, offer: Offer) -> Search:
@@ -117,7 +141,8 @@ def _together(
                 combine(list(bounds), list(steps))
 
     for index, part in enumerate(parts):
-        yield from products(*part, settings, partial(improve, index))
+        rough_product(*part, partial(improve, index))
+        yield from tight_product(*part, settings, partial(improve, index))
     for index in sorted(range(len(parts)), key=lambda index: check_work(parts[index][0])):
         if check_work(parts[index][0]) < settings.effort.left / 2:
             yield from _whole(*parts[index], settings, partial(improve, index))

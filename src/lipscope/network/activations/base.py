@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from lipscope.network.arrays import Array, Floats
+from lipscope.network.arrays import Array, Floats, Ints
 from lipscope.network.rounding import EPS, TINY
 
 
@@ -36,6 +36,10 @@ class Activation(ABC):
     def kinks(self) -> tuple[Any, ...]:
         """Where the derivative jumps, in ascending order."""
         return ()
+
+    def third_derivative(self, lower: Floats, upper: Floats, most: Floats) -> Any:
+        """A bound on its size over an interval whose slopes are at most `most`; infinity is always safe."""
+        return np.inf
 
     def error(self, z: Floats, value: Floats) -> Floats:
         """A bound on how far the computed `value(z)` is from the truth."""
@@ -66,6 +70,10 @@ class Activation(ABC):
         """A copy with its per-neuron fields changed, to select neurons or to move to a backend."""
         arrays = {name: change(value) for name, value in self._fields() if isinstance(value, np.ndarray)}
         return replace(self, **arrays) if arrays else self
+
+    def take(self, neurons: Ints) -> Self:
+        """The activation of some of the neurons."""
+        return self.with_arrays(lambda values: values[neurons])
 
     def content(self) -> Iterator[Any]:
         """What defines the function, for the network's fingerprint."""

@@ -1,0 +1,1 @@
+"""What can be proven about the cells of a Lipschitz tree, a batch at a time."""

@@ -1,0 +1,1 @@
+"""Bounding and splitting the cells of a Lipschitz tree."""

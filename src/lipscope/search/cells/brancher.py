@@ -1,0 +1,151 @@
+"""Bounding the cells of a Lipschitz problem."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lipscope.network.arrays import Backend, Floats, Ints
+from lipscope.proof.cells.circuit import domain_slopes
+from lipscope.proof.cells.leaves import Kind, Leaves
+from lipscope.proof.cells.zonotopes import Survey, survey
+from lipscope.proof.problem import Problem
+from lipscope.proof.system import Ends
+from lipscope.proof.tree import LEAF, Cells, Evidence
+from lipscope.runtime.effort import work
+from lipscope.search.ascent import Ascent, Balanced, random_state
+from lipscope.search.branching import Assessment
+from lipscope.search.cells.interior import locate
+from lipscope.search.cells.splits import choose, prefers_inputs
+
+MAX_VARIABLES = 4000
+T = dict(rank=5, sweeps=3, mom=0.4, fold=0.5, noise=0.03, margin=0.04, lag=(0.03, 0.3))
+
+
+def neurons_to_keep(problem: Problem, ranges: list[Ends]) -> dict[int, Ints] | None:
+    """The neurons that are not linear on the domain; all the live ones, if folding them would add more than it saves."""
+    pieces = domain_slopes(problem, ranges)
+    slopes = {index: pieces[index][0] for index, layer in enumerate(problem.layers) if not layer.is_linear}
+    free = {index: np.flatnonzero(np.isnan(slope)) for index, slope in slopes.items()}
+    live = {index: np.flatnonzero(slope != 0) for index, slope in slopes.items()}
+    room, (frees, lives) = MAX_VARIABLES - problem.moving.sum(), (sum(map(len, x.values())) for x in (free, live))
+    if frees > room or MAX_VARIABLES * sum(layer.size for layer in problem.layers) > 2**28 * MAX_VARIABLES / (
+        MAX_VARIABLES - room + frees
+    ):
+        return None
+    chosen = free if frees < T["fold"] * lives or lives > room else live
+    return {index: neurons for index, neurons in chosen.items() if len(neurons)}
+
+
+class LipschitzBrancher:
+    """A cell's state is its parent's ascent, a point in the parent, and how well halving inputs has gone."""
+
+    def __init__(self, leaves: Leaves, rng: np.random.Generator) -> None:
+        self.leaves, self.circuit = leaves, (circuit := leaves.circuit)
+        self.roots, self.batch = leaves.roots, leaves.batch
+        self.balanced, self.rank = Balanced.of(circuit.system, Backend(), rng), T["rank"]
+        self.state_size = self.rank * leaves.width + circuit.inputs
+        self.origin = sum(circuit.ranges[0]) / 2 if circuit.bounded else np.zeros(circuit.inputs)
+        rows = circuit.outputs if leaves.outlets is None else 1
+        self.taylor = circuit.smooth and circuit.bounded and rows * (circuit.inputs + 1) <= 256
+
+    def assess(
+        self, cells: Cells, state: Any, inherited: Floats, enough: float, rng: np.random.Generator
+    ) -> Assessment:
+        circuit, count, size = self.circuit, len(cells.root), self.circuit.inputs
+        surveyed = survey(circuit, cells)
+        evidence = Evidence(
+            np.full(count, Kind.CONTRADICTORY, np.uint8), np.zeros((count, self.leaves.width), np.float32)
+        )
+        result = Assessment(np.zeros(count), evidence, np.full(count, LEAF), np.zeros(count), state, None, 0.0)
+        empty, free = surveyed.contradictory, np.count_nonzero(surveyed.radius, axis=1)
+        gated = np.isfinite(cells.lower[:, size:]).any(-1) | np.isfinite(cells.upper[:, size:]).any(-1)
+        point = np.where(gated[:, None], state[:, -size:] + self.origin, surveyed.origin)
+        if len(unsure := np.flatnonzero(~empty & (gated | bool(circuit.ball)))):
+            point[unsure], empty[unsure], shown = locate(
+                self.leaves, surveyed.take(unsure), point[unsure], free[unsure] == 0
+            )
+            evidence.kind[unsure], evidence.data[unsure] = shown
+        checked = np.empty(0, np.int64)
+        if len(alive := np.flatnonzero(~empty)):
+            surveyed = surveyed.take(alive) if empty.any() else surveyed
+            ascent = self._ascend(surveyed, state[alive, :-size], rng)
+            impact, leaning = (np.nan_to_num(part[:, : circuit.variables]) for part in ascent.shares())
+            by_input = prefers_inputs(circuit, surveyed, impact)
+            variable, threshold = choose(circuit, surveyed, impact, leaning, point[alive], by_input)
+            lag = np.where(
+                variable == LEAF, -np.inf, np.where(by_input, np.clip(free[alive] / 100, 0.3, 0.8), T["lag"][0])
+            )
+            bound, shown, checked = self._bound(surveyed, ascent, inherited[alive], enough, lag)
+            result.bound[alive], result.variable[alive], result.threshold[alive] = bound, variable, threshold
+            evidence.kind[alive], evidence.data[alive] = shown
+            state[alive] = np.concatenate([*ascent.state(), point[alive] - self.origin], 1, dtype=np.float32)
+            state[~np.isfinite(state).all(-1)] = 0
+        live = result.bound > enough
+        result.finds, result.work = point[live] if live.any() else None, self._work(free[alive], checked, len(unsure))
+        return result
+
+    def _bound(
+        self, cells: Survey, ascent: Ascent, inherited: Floats, enough: float, lag: Floats
+    ) -> tuple[Floats, Evidence, Ints]:
+        """The checker's bounds with their evidence, and which cells had their multipliers checked.
+
+        That is skipped for a cell that will be split anyway, while what is known lags by under that share of the gap.
+        """
+        leaves, count, estimate = self.leaves, len(inherited), ascent.estimate
+        evidence = Evidence(np.full(count, Kind.TAYLOR, np.uint8), np.zeros((count, leaves.width), np.float32))
+        bound = (
+            leaves.prove(Kind.TAYLOR, cells, np.arange(count), evidence.data)
+            if self.taylor
+            else np.full(count, math.inf)
+        )
+        known = np.minimum(inherited, bound)
+        gap = np.log(known / np.maximum(enough, 1e-3 * estimate))
+        skipped = (estimate > enough) & (np.log(known / estimate) < lag * gap) & (known < math.inf)
+        which = np.flatnonzero(~skipped & (bound > enough))
+        data = self._logarithms(
+            ascent, cells, which, (cells.radius / (np.abs(cells.center) + cells.radius + 1e-300)).sum(-1) / 100
+        )
+        proven = leaves.prove(Kind.MULTIPLIERS, cells, which, data)
+        won = proven < bound[which]
+        bound[which[won]], evidence.kind[which[won]], evidence.data[which[won]] = (
+            proven[won],
+            Kind.MULTIPLIERS,
+            data[won],
+        )
+        return bound, evidence, which
+
+    def _ascend(self, cells: Survey, vectors: Any, rng: np.random.Generator) -> Ascent:
+        circuit, cold = self.circuit, ~vectors.any(-1)
+        vectors = vectors.reshape(len(vectors), self.rank, -1).transpose(1, 0, 2)
+        state = vectors + T["noise"] * random_state(circuit.layers, self.rank, rng, (1,))
+        ones = np.ones(circuit.outputs)
+        center, radius = ([part[:, place] for place in circuit.places[:-1]] for part in (cells.center, cells.radius))
+        (p, q), (inlet, outlet) = self.leaves.norms, self.leaves.directions(cells.cells.root)
+        ascent = Ascent(
+            self.balanced, [*center, ones], [*radius, 0 * ones], max(p, 2), min(q, 2), state, inlet=inlet, outlet=outlet
+        )
+        ascent.sweep(20 if cold.all() else 8 if cold.any() else T["sweeps"], T["mom"])
+        return ascent
+
+    def _logarithms(self, ascent: Ascent, cells: Survey, which: Ints, crowding: Floats) -> Any:
+        """Some cells' multipliers as a leaf stores them."""
+        (entry, *hidden, _), leaving = ascent.axes()
+        data = np.ones((len(which), self.leaves.width))
+        data[:, : entry.shape[1]] = entry[which]
+        # A few sweeps leave many interacting multipliers short of feasible, so each layer gets a growing margin.
+        margin = 1 + T["margin"] * np.minimum(crowding[which, None], 1) ** 2
+        for level, (axes, place) in enumerate(zip(hidden, self.circuit.places[1:]), 1):
+            data[:, place] = np.where(cells.radius[which, place] > 0, axes[which] * margin**level, 1)
+        data[:, self.circuit.variables :][:, : leaving.shape[1]] = leaving[which] * ascent.estimate[which, None]
+        data = np.log2(data).astype(np.float32)
+        return np.where(np.isfinite(data), data, 0)
+
+    def _work(self, free: Ints, checked: Ints, located: int) -> float:
+        circuit, count, most = self.circuit, len(free), int(free[checked].max(initial=0))
+        columns = count * (circuit.inputs + free.max(initial=0) * circuit.bounded / 2) + len(checked) * (
+            circuit.inputs + most / 2
+        )
+        products = (columns + 25 * count) * circuit.system.cost
+        entries = (5 * columns + 300 * count) * self.leaves.width + len(checked) * most**2 * (most + circuit.inputs) / 3
+        return work(products, entries, 250 * len(circuit.layers) + 10 * most + 300 + 12 * located)

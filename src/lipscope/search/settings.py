@@ -1,0 +1,23 @@
+"""What every search in one call shares."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lipscope.network.arrays import Backend
+from lipscope.proof.steps import Step
+from lipscope.runtime.effort import Effort
+
+Offer = Callable[[float, Step], None]  # receives each checked bound with its proof
+Search = Generator[float, None, None]  # yields the work of its next step before it takes it
+
+
+@dataclass
+class Settings:
+    effort: Effort
+    rng: np.random.Generator
+    backend: Backend
+    rtol: float | None  # of the SDP bound from the SDP's optimum; None chooses by the network's depth
+    states: dict[Any, Any] = field(default_factory=dict)  # where each ascent ended, for a warm start
