@@ -30,6 +30,8 @@ from .proof.check import check as check
 from .proof.conditioning.cones import Orthant as Orthant
 from .proof.conditioning.cones import Sparse as Sparse
 from .proof.conditioning.cones import Subspace as Subspace
+from .report.findings import Report as Report
+from .report.findings import make_report as make_report
 from .runtime.errors import CertificateError as CertificateError
 from .runtime.errors import InputError as InputError
 from .runtime.errors import LipscopeError as LipscopeError

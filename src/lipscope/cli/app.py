@@ -11,6 +11,7 @@ from lipscope.cli.inspect import inspect
 from lipscope.cli.layers import layers
 from lipscope.cli.output import BAD_INPUT, warn
 from lipscope.cli.radius import radius
+from lipscope.cli.report import report
 from lipscope.cli.sensitivity import sensitivity
 from lipscope.cli.study import study
 from lipscope.runtime.errors import LipscopeError
@@ -36,6 +37,7 @@ app.command()(bound)
 app.command()(check)
 app.command()(sensitivity)
 app.command()(radius)
+app.command()(report)
 app.command()(batch)
 app.command()(inspect)
 app.command()(layers)

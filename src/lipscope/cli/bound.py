@@ -49,8 +49,8 @@ def bound(
     net, asked, options = model.load(), question.keywords(), effort.keywords()
     regions = domain.regions(net.input_size)
     paths = _numbered(certificate, len(regions))
-    for path in filter(None, paths):
-        check_writable(path, [model.path, *domain.files(), question.direction])
+    for target in filter(None, paths):
+        check_writable(target, [model.path, *domain.files(), question.direction])
     results: list[dict[str, Any]] = []
     with nullcontext() if scheduler is None else dask_cluster(scheduler) as executor:
         options |= {"workers": workers, "executor": executor, "certificate": certificate is not None}

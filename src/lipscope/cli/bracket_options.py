@@ -8,16 +8,24 @@ import typer
 from lipscope.cli.groups import gathered
 from lipscope.runtime.errors import InputError
 
+Seed = Annotated[int, typer.Option("--seed", metavar="N", help="The searches' seed.")]
 Select = Annotated[
     str | None, typer.Option("--select", metavar="I,J", help="Only these outputs, counted from 0.  [default: all]")
 ]
 
 
 @dataclass(frozen=True)
-class QuestionArgument:
+class NormArgument:
     p: Annotated[str, typer.Option("-p", metavar="P", help="The norm on inputs, from 1 to inf.")] = "2"
     q: Annotated[str | None, typer.Option("-q", metavar="Q", help="The norm on outputs.  [default: P]")] = None
     select: Select = None
+
+    def keywords(self) -> dict[str, Any]:
+        return {"p": self.p, "q": self.q, "outputs": indices(self.select, "--select")}
+
+
+@dataclass(frozen=True)
+class QuestionArgument(NormArgument):
     direction: Annotated[
         str | None, typer.Option(metavar="NUMBERS", help="Only moves along this vector: numbers, or a file.")
     ] = None
@@ -30,7 +38,7 @@ class QuestionArgument:
         from lipscope.formats.tables import read_numbers
 
         direction = None if self.direction is None else read_numbers(self.direction)
-        return {"p": self.p, "q": self.q, "outputs": selected(self.select), "direction": direction, "below": self.below}
+        return super().keywords() | {"direction": direction, "below": self.below}
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class EffortArgument:
         float | None, typer.Option(metavar="R", help="Stop when upper - lower <= R upper + A.  [default: 0.001]")
     ] = None
     atol: Annotated[float, typer.Option(metavar="A", help="See --rtol.")] = 0.0
-    seed: Annotated[int, typer.Option(metavar="N", help="The searches' seed.")] = 0
+    seed: Seed = 0
     memory: Annotated[float, typer.Option(metavar="GB", help="The cap on the branching's memory.")] = 2.0
     device: Annotated[str | None, typer.Option(metavar="NAME", help="Search on this PyTorch device, such as cuda.")] = (
         None
@@ -57,12 +65,13 @@ class EffortArgument:
         return dict(vars(self))
 
 
-def selected(text: str | None) -> list[int] | None:
+def indices(text: str | None, option: str) -> list[int] | None:
     try:
         return None if text is None else [int(word) for word in text.strip("[]() ").replace(",", " ").split()]
     except ValueError as error:
-        raise InputError(f"--select takes outputs' numbers, such as 0 or 0,2, not {text!r}.") from error
+        raise InputError(f"{option} takes whole numbers, such as 0 or 0,2, not {text!r}.") from error
 
 
+with_norms = gathered(NormArgument)
 with_question = gathered(QuestionArgument)
 with_effort = gathered(EffortArgument)

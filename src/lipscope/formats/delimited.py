@@ -16,6 +16,7 @@ from lipscope.runtime.files import PathLike
 MAX_BYTES = 2**30
 DELIMITERS = ";\t|,"  # the first that the data holds is theirs, and otherwise spaces are
 GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")  # either thousands or a decimal comma
+MISSING = re.compile(r"#?N/?A|NULL|NONE|#[A-Z/0]+[!?]|#{4,}", re.IGNORECASE)  # cells that are no comment or heading
 
 
 class Row(NamedTuple):
@@ -65,20 +66,20 @@ def _rows(lines: list[str]) -> Iterator[Row]:
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):
         delimiter, lines = declared[1], ["", *lines[1:]]
     if delimiter is None:
-        comments = ("#" * line.lstrip().startswith("#") for line in lines)
-        delimiter, lines = " ", [mark + " ".join(line.lstrip(" #").split()) for mark, line in zip(comments, lines)]
+        delimiter, lines = " ", [" ".join(line.split()).replace("# ", "#", 1) for line in lines]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     for cells in reader:
         while cells and not cells[-1].strip():
             cells.pop()
         if cells:
-            comment = cells[0].startswith("#")
-            yield Row(reader.line_num, [*map(str.strip, [cells[0].lstrip("#"), *cells[1:]])], comment)
+            first = cells[0].strip()
+            comment = first.startswith("#") and not (MISSING.fullmatch(first) and (cells[1:] or first.strip("#")))
+            yield Row(reader.line_num, [*map(str.strip, [first.lstrip("#" * comment), *cells[1:]])], comment)
 
 
 def _is_heading(cells: list[str]) -> bool:
     """Text alone, or text beside columns that are named by counting."""
-    numbers = [cell for cell in cells if _is_number(cell.replace(",", ""))]
+    numbers = [cell for cell in cells if _is_number(cell.replace(",", "")) or MISSING.fullmatch(cell)]
     counting = any(numbers == [*map(str, range(start, start + len(numbers)))] for start in (0, 1))
     return not numbers or (counting and len(numbers) < len(cells) and (len(numbers) > 2 or not cells[0]))
 
@@ -99,7 +100,7 @@ def _numbers(row: Row, cells: list[str], skipped: int) -> Floats:
     if np.isnan(values).any():
         column = int(np.isnan(values).argmax()) + skipped
         found = f"holds {quoted(row.cells[column])}" if row.cells[column] else "is empty"
-        raise ValueError(f"line {row.line}, column {column + 1} {found}. Every cell must be a plain number.")
+        raise ValueError(f"line {row.line}, column {column + 1} {found}. Write a plain number, or remove it.")
     return values
 
 

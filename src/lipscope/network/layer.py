@@ -29,6 +29,10 @@ class Shortcut(NamedTuple):
     max: float
 
 
+class Ranking(Shortcut):
+    """The shortcut across one softmax or log-softmax of a whole layer, which keeps the order of its entries."""
+
+
 @dataclass(frozen=True, eq=False)
 class Layer:
     """activation(sum of the terms + bias), as a flat vector. The model's bias is within `bias_error` of `bias`."""

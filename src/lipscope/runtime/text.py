@@ -30,7 +30,7 @@ def _rounded(value: float, digits: int, rounding: str) -> str:
 
 def listed(values: Any, most: int = 12) -> str:
     """A number or an array, with all the digits that identify each entry. A long array loses its middle."""
-    if hasattr(values, "ravel"):
+    if getattr(values, "ndim", 0):
         values = values.ravel().tolist()
     if not isinstance(values, list):
         return repr(float(values)).removesuffix(".0")

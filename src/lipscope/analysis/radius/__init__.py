@@ -1,0 +1,1 @@
+"""Robust radii: how far an input can move before its class changes."""

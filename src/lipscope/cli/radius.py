@@ -1,0 +1,105 @@
+"""`lipscope radius`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from lipscope.cli.bracket_options import Seed
+from lipscope.cli.domain_options import BoxArgument, with_boxes
+from lipscope.cli.groups import Json
+from lipscope.cli.model_options import ModelArgument, with_model
+from lipscope.cli.output import columns, say, say_json, say_notes
+from lipscope.cli.progress import Scheduler, Workers, progress_bar
+from lipscope.runtime.errors import InputError
+from lipscope.runtime.files import check_writable
+from lipscope.runtime.text import rounded_down, rounded_up
+
+if TYPE_CHECKING:
+    from lipscope.analysis.radius.results import Radii
+
+SHOWN = 10  # inputs, when no file holds them all
+
+
+@with_model
+@with_boxes
+def radius(
+    model: ModelArgument,
+    inputs: Annotated[str, typer.Argument(metavar="INPUTS", help="A .npy, .npz or CSV file, with one input a row.")],
+    valid: BoxArgument,
+    labels: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="The true classes: a column or array of INPUTS, or a file.")
+    ] = None,
+    p: Annotated[str, typer.Option("-p", metavar="P", help="The norm: 1, 2 or inf.")] = "2",
+    at: Annotated[str | None, typer.Option(metavar="NUMBERS", help="The radii at which to print accuracy.")] = None,
+    refine: Annotated[
+        float | None, typer.Option(metavar="WORK", help="Effort for each input; a unit is about a second.")
+    ] = None,
+    rtol: Annotated[float, typer.Option(metavar="R", help="Stop refining when the ends are this close.")] = 0.01,
+    seed: Seed = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder for the tables, plot and witnesses.")
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
+    """For each input, a radius within which the class cannot change, and an input that changes it.
+
+    A box gives the range of valid inputs, such as --lower 0 --upper 1. With --out, the same command resumes a run.
+    """
+    from lipscope.analysis.radius.dataset import robust_radii
+    from lipscope.formats.tables import read_numbers, split_source
+    from lipscope.report.radii import FILES, save_radii
+
+    net = model.load()
+    x, classes = _data(inputs, labels, net.input_size)
+    levels = None if at is None else read_numbers(at).ravel()
+    if levels is not None and not (levels >= 0).all():
+        raise InputError(f"--at takes radii, which are zero or more, not {at}.")
+    sources = [model.path, *valid.files(), *(split_source(name)[0] for name in (inputs, labels) if name)]
+    for name in FILES if out and os.path.isdir(out) else ():
+        check_writable(Path(out or "", name), sources)
+    options: dict[str, Any] = {"p": p, "domain": valid.single(net.input_size), "refine": refine, "rtol": rtol}
+    with progress_bar("radii") as progress:
+        options |= {"seed": seed, "out": out, "executor": scheduler, "workers": workers, "progress": progress}
+        radii = robust_radii(net, x, classes, **options)
+    if out:
+        save_radii(radii, out, levels)
+    if as_json:
+        fields = {name: value for name, value in radii.to_dict().items() if name != "witnesses" or not out}
+        say_json(fields | ({} if levels is None else {"accuracy": [radii.accuracy(r)._asdict() for r in levels]}))
+    else:
+        say(f"{radii.summary}.\n\n{columns(radii.rows(levels))}\n")
+        say(f"Written to {out}: {', '.join(FILES)}" if out else _first_rows(radii))
+    say_notes(radii.notes, aside=as_json)
+
+
+def _data(inputs: str, labels: str | None, size: int) -> tuple[Any, Any]:
+    from lipscope.formats.tables import read_table, split_source
+
+    path, inside, source = split_source(inputs)[0], None, labels
+    if labels is not None:
+        file, name = split_source(labels)
+        if not os.path.exists(file):
+            if Path(labels).suffix in (".csv", ".txt", ".npy", ".npz"):
+                raise InputError(f"The file of labels {labels} does not exist.")
+            inside, source = labels, f"{path}:{labels}"
+        elif os.path.exists(path) and file.samefile(path):
+            inside = name
+    table = read_table(inputs, without=inside)
+    if labels is None and len(table.names) == size + 1:
+        ends = f"--labels {table.names[0]} or --labels {table.names[-1]}"
+        raise InputError(f"{path} has one column more than the model's {size} inputs. Name the labels, as in {ends}.")
+    return table.values, source and read_table(source).values
+
+
+def _first_rows(radii: "Radii") -> str:
+    rows = [("row", "class", "holds within", "changes at", "to class")]
+    for row, (own, lower, upper, rival) in enumerate(
+        zip(radii.predicted[:SHOWN], radii.lower, radii.upper, radii.rival)
+    ):
+        lost = (rounded_up(upper), str(rival)) if rival >= 0 else ("none found", "")
+        rows.append((str(row), str(own), rounded_down(lower), *lost))
+    return f"{columns(rows)}\n--out DIR writes every row, with the inputs that change the class and a plot."

@@ -1,0 +1,74 @@
+"""`lipscope sensitivity`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lipscope.cli.bracket_options import Seed, Select, indices
+from lipscope.cli.domain_options import DomainArgument, with_domain
+from lipscope.cli.groups import Json, gathered
+from lipscope.cli.model_options import ModelArgument, with_model
+from lipscope.cli.output import columns, say, say_json, say_notes
+from lipscope.cli.progress import Scheduler, Workers, progress_bar
+from lipscope.runtime.files import check_writable
+from lipscope.runtime.spreadsheet import write_csv
+
+
+@dataclass(frozen=True)
+class FeatureArgument:
+    """What the inputs and outputs are called, and the steps that gains refer to."""
+
+    scales: Annotated[
+        str, typer.Option(metavar="NUMBERS", help="The step of each input that a gain is for, or 'width' of the box.")
+    ] = "1"
+    input_names: Annotated[str | None, typer.Option(metavar="A,B", help="A name for each input.")] = None
+    output_names: Annotated[str | None, typer.Option(metavar="A,B", help="A name for each output.")] = None
+
+    def keywords(self) -> dict[str, Any]:
+        from lipscope.formats.tables import read_numbers
+
+        names = {key: text and [*map(str.strip, text.split(","))] for key, text in vars(self).items()}
+        return names | {"scales": "width" if self.scales == "width" else read_numbers(self.scales)}
+
+
+with_features = gathered(FeatureArgument)
+
+
+@with_model
+@with_domain
+@with_features
+def sensitivity(
+    model: ModelArgument,
+    domain: DomainArgument,
+    features: FeatureArgument,
+    inputs: Annotated[str | None, typer.Option(metavar="I,J", help="Only these inputs.  [default: all]")] = None,
+    select: Select = None,
+    budget: Annotated[float | None, typer.Option(metavar="WORK", help="The effort for each entry.")] = None,
+    rtol: Annotated[float, typer.Option(metavar="R", help="Stop an entry when its ends are this close.")] = 1e-3,
+    seed: Seed = 0,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write one row for each entry.")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
+    """The gain table: a bracket on how steeply each output can follow each input."""
+    from lipscope.analysis.sensitivity import sensitivity as analyse
+
+    net = model.load()
+    if csv:
+        check_writable(csv, [model.path, *domain.files(), features.scales])
+    options = {"inputs": indices(inputs, "--inputs"), "outputs": indices(select, "--select"), **features.keywords()}
+    options |= {"budget": budget, "rtol": rtol, "seed": seed, "workers": workers, "executor": scheduler}
+    with progress_bar("gains") as progress:
+        table = analyse(net, domain=domain.single(net.input_size), progress=progress, **options)
+    if csv:
+        rows = (
+            (source, step, target, lower, upper)
+            for target, *ends in zip(table.output_names, table.lower, table.upper)
+            for source, step, lower, upper in zip(table.input_names, table.scales, *ends)
+        )
+        write_csv(csv, ("input", "step", "output", "lower", "upper"), rows)
+    say_json(table) if as_json else say(f"{table.summary}:\n{columns(table.rows())}")
+    say_notes(table.notes, aside=as_json)
