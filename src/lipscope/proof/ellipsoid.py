@@ -72,7 +72,7 @@ class Ellipsoid:
         X, chosen = self.shape, np.flatnonzero(radius)
         free, r = chosen + self.latest.start, radius[chosen]
         c = np.concatenate([np.ones(self.latest.start), center])
-        s = (axes[chosen] / self.unit[free]) ** 2 + FLOOR
+        s = np.minimum(axes[chosen] / self.unit[free], 2.0**50) ** 2 + FLOOR  # capped for neurons that nothing moves
         margin = 2 * (len(free) + 8) * (len(free) + len(X)) * EPS
         P = X * c * c[:, None]
         if len(free):
