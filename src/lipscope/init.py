@@ -48,7 +48,7 @@ def mirrored_(layer: Target, *, generator: Any = None) -> Target:
 
 def _filled(layer: Target, draw: Any, generator: Any) -> Target:
     """The seed comes from torch's generator, so `torch.manual_seed` governs it."""
-    weight, bias = getattr(layer, "weight", layer), getattr(layer, "bias", None)
+    weight: Any = getattr(layer, "weight", layer)
     if not hasattr(weight, "copy_") or weight.ndim != 2 or not weight.is_floating_point():
         raise InputError("Expected a torch.nn.Linear or its weight. For an array, use the name without the underscore.")
     if weight is not layer and not weight.is_leaf:
@@ -58,7 +58,7 @@ def _filled(layer: Target, draw: Any, generator: Any) -> Target:
     seed = torch.randint(2**62, (), generator=generator, device=generator.device if generator else "cpu")
     with torch.no_grad():
         weight.copy_(torch.from_numpy(draw(*weight.shape, seed=int(seed))))
-        if bias is not None:
+        if (bias := getattr(layer, "bias", None)) is not None:
             bias.zero_()
     return layer
 

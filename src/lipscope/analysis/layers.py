@@ -10,7 +10,7 @@ from lipscope.analysis.conditioning.call import conditioning, default_budget
 from lipscope.analysis.conditioning.distortion import chosen_points, distortion
 from lipscope.analysis.conditioning.results import Conditioning
 from lipscope.analysis.conditioning.shares import portion, ranges_on, spending
-from lipscope.analysis.conditioning.stack import real_collision
+from lipscope.analysis.conditioning.stack import affordable_floor, real_collision
 from lipscope.analysis.conditioning.table import LayerRow, Layers
 from lipscope.analysis.lipschitz import lipschitz
 from lipscope.analysis.results import Witness
@@ -21,7 +21,7 @@ from lipscope.network.layer import Layer, ancestors, evaluate
 from lipscope.network.norms import norm_above
 from lipscope.network.rounding import up
 from lipscope.proof.conditioning.cones import sized_region
-from lipscope.proof.conditioning.stack import jacobian_floor, reachable
+from lipscope.proof.conditioning.stack import reachable
 from lipscope.proof.problem import Question
 from lipscope.proof.ranges import Ranges
 from lipscope.runtime.effort import Effort, one_blas_thread, whole_number, work
@@ -128,7 +128,7 @@ def _on_real_inputs(
     found: Conditioning, ranges: Ranges, source: int, index: int, effort: Effort, seed: int
 ) -> tuple[bool | None, Witness | None]:
     """Whether the layer merges two inputs of the network that it receives apart, and such a pair."""
-    if found.injective or jacobian_floor(ranges, index):
+    if found.injective or affordable_floor(ranges, index, effort):
         return False, None
     if found.injective is None:
         return None, None

@@ -76,7 +76,7 @@ def conditioning(
             U, L, beta, claim.injective, claim.domain, claim.normalized, net, proven, measured, effort.seconds
         )
 
-    with np.errstate(all="ignore"), one_blas_thread(_weights(net) < THREADED or cores(workers) == 1):
+    with np.errstate(all="ignore"), one_blas_thread(cores(workers) == 1 or _weights(net) < THREADED):
         call: LayerSearch | StackSearch
         if is_one_matrix(net):
             call = LayerSearch(net.fused[1], inputs, goal, effort, seed, workers)

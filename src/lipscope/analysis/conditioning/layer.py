@@ -47,10 +47,10 @@ class LayerSearch:
     def run(self, upper: bool = True) -> bool:
         """Narrow L, and with `upper` also U. Returns whether effort ran out."""
         sides = [(1, self.U, self._above())] * upper + [(-1, self.L, self._below())]
-        share = 0.2 if self.chart.size <= MAX_TREE_SIZE else 1.0  # of a search for pairs, beside one for a bound
         searches: dict[Steps, Callable[[], float]] = {bounds: lambda: 1.0 for *_, bounds in sides}
-        for sign, constant, _ in sides:
-            searches[self.witnesses.search(sign, partial(constant.meets, self.goal))] = lambda: share
+        for sign, constant, _ in sides:  # the flattest pair is harder to find than the steepest; a tree finds both
+            share = 0.15 if self.chart.size <= MAX_TREE_SIZE else 0.4 if sign > 0 else 1.0
+            searches[self.witnesses.search(sign, partial(constant.meets, self.goal))] = partial(float, share)
         return self.effort.run(searches, lambda: all(constant.meets(self.goal) for _, constant, _ in sides))
 
     def proof(self) -> dict[str, Any]:

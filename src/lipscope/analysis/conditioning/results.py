@@ -104,11 +104,12 @@ class Conditioning:
     def verdict(self) -> str:
         """Injectivity and its evidence, in words."""
         evidence = {
-            True: f"no distance shrinks by more than the factor {rounded_down(self.L.lower)}",
+            True: f"outputs are at least {rounded_down(self.L.lower)} times as far apart as their inputs",
             False: "the two inputs of L.witness give the same output",
             None: f"the flattest pair found, L.witness, has a ratio of at most {rounded_up(self.L.upper)}",
         }
-        return f"{VERDICTS[self.injective]}: {evidence[self.injective]}"
+        vanishing = self.injective is None and self.L.upper < 1e-11 * self.U.lower
+        return f"{VERDICTS[self.injective]}: {evidence[self.injective]}" + ", zero but for rounding" * vanishing
 
     @property
     def _brackets(self) -> dict[str, Bracket]:

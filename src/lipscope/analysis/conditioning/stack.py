@@ -16,7 +16,9 @@ from lipscope.analysis.results import Status, Witness
 from lipscope.network.arrays import Floats
 from lipscope.network.domains import Domain
 from lipscope.network.graph import Network
-from lipscope.network.layer import Layer
+from lipscope.network.layer import Layer, evaluate
+from lipscope.network.norms import norm
+from lipscope.network.rounding import EPS
 from lipscope.proof.conditioning.pairs import free_coordinates, ratio_ends
 from lipscope.proof.conditioning.stack import (
     factor,
@@ -35,7 +37,7 @@ from lipscope.runtime.effort import Effort, Steps, work
 from lipscope.search.conditioning.stack import StackWitnesses
 from lipscope.search.conditioning.witnesses import PATIENCE
 
-SLOPES_SLACK = 1e-6  # so that a check passes on another BLAS
+SLOPES_SLACK = 1e-13  # so that a check passes on another BLAS
 TRIES = 3  # points of one search at which a collision is tried
 
 
@@ -80,7 +82,8 @@ class StackSearch:
 
     def _offer_pair(self, x: Floats, y: Floats) -> bool:
         least, most = ratio_ends(self.layers, self.domain, x, y)
-        claimed = most * (1 + SLACK) + (most - least) / 8
+        noise = 16 * EPS * norm(evaluate(self.layers, x)[0], 2) / norm(x - y, 2)  # so that longer pairs win a tie
+        claimed = float(most * (1 + SLACK) + (most - least) / 8 + noise)
         return self.L.cut_upper(End(claimed, {"kind": "pair", "x": x, "y": y}, self._witness(x, y)))
 
     def _pairs(self, witnesses: StackWitnesses) -> Steps:
@@ -112,14 +115,16 @@ class StackSearch:
 
     def _floors(self, effort: Effort) -> bool:
         ranges, range_steps = ranges_on(self.net, self.domain, effort, 0.2)
-        if bound := jacobian_floor(ranges, len(self.layers) - 1):
-            self.L.raise_lower(End(bound * (1 - SLOPES_SLACK), {"kind": "jacobian", "ranges": range_steps}))
+        if bound := affordable_floor(ranges, len(self.layers) - 1, effort):
+            self.L.raise_lower(End(bound * (1 - SLACK), {"kind": "jacobian", "ranges": range_steps}))
         return is_chain(self.layers) and not self.L.meets(self.goal) and self._product(ranges, range_steps, effort)
 
     def _product(self, ranges: Ranges, range_steps: list[Step], effort: Effort) -> bool:
         factors, ran_out = [], False
         for index, layer in enumerate(self.layers[1:], 1):
             inputs = reachable(ranges, index - 1)
+            if work(layer.terms[0].map.norm_cost) > max(effort.left, 0.01):
+                return True
             if layer.activation.name == "relu" and (inputs.lower < inputs.upper).any():
                 with portion(effort, 1 / (len(self.layers) - index)) as part:
                     search = LayerSearch(
@@ -129,15 +134,24 @@ class StackSearch:
                 self.L.nodes += search.L.nodes
                 factors.append(search.L.lower)
             else:
-                factors.append(End(factor(ranges, index, step := {"kind": "slopes"}) * (1 - SLOPES_SLACK), step))
+                factors.append(End(factor(ranges, index, step := {"kind": "slopes"}, SLOPES_SLACK) * (1 - SLACK), step))
             if not factors[-1].value:
                 return ran_out
-        step = {
-            "kind": "product",
-            "write": lambda: {"ranges": range_steps, "factors": [end.written for end in factors]},
-        }
-        self.L.raise_lower(End(product([end.value for end in factors]), step))
+
+        def write() -> Step:
+            return {"ranges": range_steps, "factors": [end.written for end in factors]}
+
+        self.L.raise_lower(End(product([end.value for end in factors]), {"kind": "product", "write": write}))
         return ran_out
+
+
+def affordable_floor(ranges: Ranges, index: int, effort: Effort) -> float:
+    """`jacobian_floor`, or 0 if the effort left does not cover it."""
+    layers, size = ranges.layers[: index + 1], ranges.layers[0].size
+    products = sum(linear.cost for layer in layers for _, linear in layer.terms) + 8 * size * layers[-1].size
+    if work(3 * size * products, 30 * size * sum(layer.size for layer in layers)) > max(effort.left, 0.01):
+        return 0.0
+    return jacobian_floor(ranges, index, SLOPES_SLACK)
 
 
 def real_collision(layers: Sequence[Layer], source: int, domain: Domain, effort: Effort, seed: int) -> Floats | None:

@@ -89,8 +89,15 @@ class Chart:
         """Bounds on `rows @ w + bias * t` over a batch of finite boxes of (w, t). Zeros that are exact stay zero."""
         positive = np.maximum(lower, 0), floored(np.maximum(upper, 0), upper > 0)
         negative = floored(np.maximum(-lower, 0), lower < 0), np.maximum(-upper, 0)
-        parts = [*positive, *negative]
-        return np.concatenate(parts, -1) @ self._least, -(np.concatenate(parts[::-1], -1) @ self._least)
+        parts = np.concatenate([*positive, *negative], -1), np.concatenate([*negative[::-1], *positive[::-1]], -1)
+        low, high = parts[0] @ self._least, -(parts[1] @ self._least)
+        if (overflows := ~(parts[0].max() * self._total < 1e300)).any():
+            low[:, overflows], high[:, overflows] = -math.inf, math.inf
+        return low, high
+
+    @cached_property
+    def _total(self) -> Floats:
+        return np.abs(self._least).sum(0)
 
     @cached_property
     def _least(self) -> Floats:
@@ -110,8 +117,7 @@ class Chart:
         lower = np.array([[*anchor, 1], [*-1.0 * falls, 0]])  # a finite part, and the directions that leave it
         upper = np.array([[*np.where(rises, anchor, hull.upper), 1], [*1.0 * rises, 0]])
         low, high = self.ranges(lower, upper)
-        low = np.where((low[1] >= 0) & np.isfinite(low[0]), low[0], -math.inf)
-        high = np.where((high[1] <= 0) & np.isfinite(high[0]), high[0], math.inf)
+        low, high = np.where(low[1] >= 0, low[0], -math.inf), np.where(high[1] <= 0, high[0], math.inf)
         if isinstance(hull, Ball):
             terms = self.envelope @ np.maximum(-hull.lower, hull.upper) + np.abs(self.bias)
             error = up(2 * (self.error + EPS) * terms + self.bias_error, self.size)

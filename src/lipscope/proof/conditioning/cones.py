@@ -33,7 +33,7 @@ class Subspace:
             raise InputError(f"The subspace's basis must be inputs x dimensions, a vector a column, not {basis.shape}.")
         size, count = self.basis.shape
         scaled = self.basis / power_of_two(np.abs(self.basis).max(0))
-        triangle = np.linalg.qr(scaled, mode="r")
+        triangle = np.linalg.qr(scaled).R
         mixing = np.linalg.pinv(triangle * np.sign(triangle.diagonal())[:, None])
         self.axes, self.envelope, self.error = scaled @ mixing, np.abs(scaled) @ np.abs(mixing), (count + 2) * EPS
         defect = np.abs(self.axes.T @ self.axes - np.eye(count)) + 2 * (size + 2) * EPS

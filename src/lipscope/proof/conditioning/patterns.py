@@ -3,7 +3,6 @@
 import math
 from functools import cached_property
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,6 @@ class Patterns:
         self.chart, self.twins = chart, twins(chart)
         self.size = min(2 * chart.domain.k, chart.size) if isinstance(chart.domain, Sparse) else chart.size
         self.pieces = math.comb(chart.size, self.size)
-        self._columns = np.ascontiguousarray(chart.rows.T)
         self._blur = up(chart.error * chart.frobenius)
 
     @cached_property
@@ -74,12 +72,12 @@ class Patterns:
         chart = self.chart
         lower, upper = self.widened(cells.root, cells.lower), self.widened(cells.root, cells.upper)
         low, high = chart.ranges(lower, upper)
-        off = ((high <= 0) & (high > -math.inf)) | chart.dead
-        return (((low >= 0) & (low < math.inf)) | chart.always_on) & ~off, off, outside(chart.hull, lower, upper)
+        off = (high <= 0) | chart.dead
+        return ((low >= 0) | chart.always_on) & ~off, off, outside(chart.hull, lower, upper)
 
     def ceiling(self, off: Bools, root: Ints | None = None) -> Floats:
         """The largest singular value of the rows that are not off, on some supports or on the whole domain."""
-        weights = 1.0 * ~off
+        weights = np.where(off, 0.0, 1.0)
         shorter, longer = self.twins.exclusive
         weights[:, shorter] *= off[:, longer]
         bounds = up(np.sqrt(self._eigenvalue(weights, root, 1)) + self._blur, 3)
@@ -87,7 +85,7 @@ class Patterns:
 
     def floor(self, on: Bools, root: Ints | None = None) -> Floats:
         """The least singular value of the rows that are on, with 1/sqrt(2) on those that are off elsewhere."""
-        weights = on * np.where(self.chart.always_on, 1, 0.5)
+        weights = np.where(on, np.where(self.chart.always_on, 1, 0.5), 0.0)
         shorter, longer = self.twins.covering
         weights[:, shorter] += 0.5 * ~(on[:, shorter] | on[:, longer])
         return self.least_gain(weights, root)
@@ -106,23 +104,33 @@ class Patterns:
 
     @cached_property
     def _nonzero(self) -> Floats:
-        return 1.0 * self.chart.envelope.any(1)
+        return np.where(self.chart.envelope.any(1), 1.0, 0.0)
+
+    @cached_property
+    def _outer_products(self) -> Floats:
+        return np.einsum("ij,ik->ijk", self.chart.rows, self.chart.rows).reshape(len(self.chart.rows), -1)
+
+    def _gram(self, weights: Floats, root: Ints | None, sign: int) -> Floats:
+        """`rows' diag(weights) rows`, or a smaller matrix with the same top eigenvalue where that is enough."""
+        if root is not None and self.pieces == 1:
+            return (weights @ self._outer_products).reshape(-1, self.size, self.size)
+        if root is not None:
+            weighted = self.chart.rows.T[self.supports[root]] * np.sqrt(weights)[:, None]
+            return weighted @ weighted.mT
+        (used,) = weights > 0
+        weighted = self.chart.rows[used] * np.sqrt(weights.T[used])
+        wide = sign > 0 and self.pieces == 1 and 0 < len(weighted) < self.size
+        return (weighted @ weighted.T if wide else weighted.T @ weighted)[None]
 
     def _eigenvalue(self, weights: Floats, root: Ints | None, sign: int) -> Floats:
         """Bound from above the top eigenvalue of `sign * rows' diag(weights) rows`."""
-        columns: Any = self._columns if root is None or self.pieces == 1 else self._columns[self.supports[root]]
-        if root is None:
-            columns, weights = columns[:, weights.any(0)], weights[:, weights.any(0)]
-            if not weights.size:
-                return np.zeros(len(weights))
-        weighted = columns * np.sqrt(weights)[:, None]
-        gram = weighted.mT @ weighted if sign > 0 and weighted.shape[1] > weighted.shape[2] else weighted @ weighted.mT
-        error = up((max(weighted.shape[1:]) + 8) * EPS * np.trace(gram, axis1=1, axis2=2))
+        gram = self._gram(weights, root, sign)
+        error = up((max(self.chart.rows.shape) + 8) * EPS * np.trace(gram, axis1=1, axis2=2))
         if gram.shape[1] == 1:
             return sign * gram[:, 0, 0] + error
         top = largest_eigenvalue(sign * gram)
         if root is None and self.pieces > 1:
-            top = np.minimum(top, _gershgorin(sign * (weighted @ weighted.mT), self.size) + self.size * error)
+            top = np.minimum(top, _gershgorin(sign * gram, self.size) + self.size * error)
         return top + error
 
 

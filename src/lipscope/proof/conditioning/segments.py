@@ -30,7 +30,7 @@ class Segments:
         self.roots = Cells(np.zeros(len(lower), np.int64), np.c_[lower, 2 * faces - 1], np.c_[upper, 0 * faces + 1])
         self._corners = np.array([*product((False, True), repeat=size)])
         live = ~chart.dead
-        self._live, self._rows, self._envelope = live, np.c_[chart.rows, chart.bias][live], chart.envelope[live]
+        self._live, self._rows = live, np.c_[chart.rows, chart.bias][live]
         self._error = chart.error + (len(chart.rows) + 4 * size + 32) * EPS  # of any sum below, for its terms' sizes
         self._doubt = self._error * np.c_[chart.envelope, np.abs(chart.bias)][live]
         self._doubt[:, -1] += 2 * chart.bias_error[live]
@@ -44,8 +44,8 @@ class Segments:
         # The weighted sum of the rows' lines is r (slope . v) + level, with the level's least value over (w, t).
         slope, slope_error = along_v @ rows[:, :-1], np.abs(along_v) @ doubt[:, :-1].sum(1) + TINY
         tilt, tilt_error = along_z @ rows, along_z @ doubt
-        level = (np.minimum(tilt * low, tilt * high) - tilt_error * np.maximum(-low, high)).sum(1) - offset
-        level = np.where(level > 0, down(level / r_high[:, 0]), -up(-(level - TINY) / r_low[:, 0]))
+        level = (np.minimum(tilt * low, tilt * high) - tilt_error * np.maximum(-low, high)).sum(1) - offset - TINY
+        level = np.where(level > 0, down(level / r_high[:, 0]), -up(-level / r_low[:, 0]))
         level = np.where(r_low[:, 0] > 0, level * (1 - 8 * EPS * np.sign(level)), 0)
         corners = np.where(self._corners, v_high[:, None], v_low[:, None])
         heights = (corners @ slope[..., None])[..., 0] + (level - slope_error)[:, None]
@@ -61,14 +61,13 @@ class Segments:
         A row is at least `r s - relu(g) / 2` with g = r s - z, so a chord over the relu gives a line. Where z >= 0
         it is also at least a share of r s. Any weights are valid, and the lines' heights at the centre are best.
         """
-        z_low, z_high = (side[:, self._live] for side in self.chart.ranges(low, high))
+        z_low, z_high = (side.compress(self._live, 1) for side in self.chart.ranges(low, high))
         signed = (v_low + v_high) / 2 @ self._rows[:, :-1].T
         s, spread = np.abs(signed), (v_high - v_low) / 2 @ np.abs(self._rows[:, :-1].T) + self._doubt[:, :-1].sum(1)
         longest = r_high * (s + spread) + TINY
         g_low, g_high = r_low * s - r_high * spread - z_high, longest - z_low
         chord = np.clip(g_high / (g_high - g_low + TINY), 0, 1)
         gap = np.maximum(np.maximum(-chord * g_low, (1 - chord) * g_high), 0)
-        gap += 8 * EPS * chord * (longest + np.abs(g_high))
         by_chord = s - (chord * (g_low + g_high) / 2 + gap) / np.where(r_low > 0, r_low + r_high, np.nan)
         share = np.minimum(0.5 + 0.5 * z_low / longest, 1) * (z_low >= 0)
         use_chord = by_chord > share * s

@@ -40,8 +40,8 @@ def is_chain(layers: Sequence[Layer]) -> bool:
     return all(fits(layer) and layer.terms[0].source == index for index, layer in enumerate(layers[1:]))
 
 
-def factor(ranges: Ranges, index: int, step: Step) -> float:
-    """A lower bound on one layer's L over what can reach it."""
+def factor(ranges: Ranges, index: int, step: Step, slack: float = 0.0) -> float:
+    """A lower bound on one layer's L over what can reach it. `slack` loosens it, as in `secant_floor`."""
     layer, inputs = ranges.layers[index], reachable(ranges, index - 1)
     if (inputs.lower == inputs.upper).all():
         return 0.0
@@ -51,7 +51,8 @@ def factor(ranges: Ranges, index: int, step: Step) -> float:
     least, most = layer.activation.slopes(*ranges.ends[index])
     gains = np.broadcast_to(np.maximum(np.maximum(least, -most), 0), layer.size)
     unit = power_of_two(gains.max())
-    return patterns.chart.below(float(down(patterns.least_gain(down((gains / unit) ** 2, 2)[None])[0] * unit)))
+    least = patterns.least_gain(down((gains / unit) ** 2, 2)[None])[0]
+    return patterns.chart.below(down(math.sqrt(max(least**2 - slack * patterns.chart.frobenius**2, 0)) * unit, 4))
 
 
 def product(factors: Sequence[float]) -> float:
@@ -117,10 +118,13 @@ def merges(layers: Sequence[Layer], source: int, domain: Domain, point: Floats, 
     return secant_floor(layers[: source + 1], slopes_around(layers, point), directions) > 0
 
 
-def secant_floor(layers: Sequence[Layer], slopes: Sequence[tuple[Floats, Floats]], directions: Floats) -> float:
+def secant_floor(
+    layers: Sequence[Layer], slopes: Sequence[tuple[Floats, Floats]], directions: Floats, slack: float = 0.0
+) -> float:
     """The least gain on the directions' coefficients, for every matrix that the slopes allow.
 
     Intervals enclose those matrices. Dropping outputs only lowers the gain, so the vaguest are left out in turn.
+    A claim gives up `slack` times the squared Frobenius norm, so that its check passes on another BLAS.
     """
     middle, error = [directions], [0 * directions]
     for layer, ends in zip(layers[1:], slopes[1:]):
@@ -134,19 +138,16 @@ def secant_floor(layers: Sequence[Layer], slopes: Sequence[tuple[Floats, Floats]
         images = middle[-1][:, kept] / unit
         gram = images @ images.T
         least = gram[0, 0] if len(gram) == 1 else -largest_eigenvalue(-gram[None])[0]
-        least = np.sqrt(max(least - up((count + 2) * EPS * np.trace(gram)), 0)) * (1 - 2 * EPS)
+        least = np.sqrt(max(least - up(((count + 2) * EPS + slack) * np.trace(gram)), 0)) * (1 - 2 * EPS)
         best = max(best, float(down(down(least - spectral_norm(error[-1][:, kept] / unit)) * unit)))
     return best
 
 
-def has_small_jacobian(layers: Sequence[Layer]) -> bool:
-    return layers[0].size * max(layer.size for layer in layers) <= MAX_JACOBIAN
-
-
-def jacobian_floor(ranges: Ranges, index: int) -> float:
+def jacobian_floor(ranges: Ranges, index: int, slack: float = 0.0) -> float:
     """A lower bound on L from the input to a layer, by interval propagation of the Jacobian."""
     layers, domain = ranges.layers[: index + 1], ranges.domain
-    if not has_small_jacobian(layers) or (moves := domain.lower < domain.upper).sum() > layers[-1].size:
+    too_large = layers[0].size * max(layer.size for layer in layers) > MAX_JACOBIAN
+    if too_large or (moves := domain.lower < domain.upper).sum() > layers[-1].size:
         return 0.0
     slopes = [layer.activation.slopes(*ends) for layer, ends in zip(layers, ranges.ends)]
-    return secant_floor(layers, slopes, np.eye(len(moves))[moves])
+    return secant_floor(layers, slopes, np.eye(len(moves))[moves], slack)

@@ -1,6 +1,7 @@
 """Rows that point in exactly opposite directions. Neither is ever surely on at their kink, yet one of them is."""
 
 from collections import defaultdict
+from collections.abc import Hashable, Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -18,23 +19,28 @@ class Twins(NamedTuple):
 
 
 def twins(chart: Chart) -> Twins:
-    """Match rows by their rounded directions, and keep the matches that hold exactly."""
+    """Match rows by their rounded directions, those with one kink first, and keep the matches that hold exactly."""
     covering, exclusive = [], []
-    layer, rows = chart.layer, chart.weights
-    if not layer.terms[0].map.inexact and not np.any(layer.bias_error):
+    rows, bias = chart.weights, chart.layer.bias
+    if not chart.layer.terms[0].map.inexact and not np.any(chart.layer.bias_error):
         pivots = rows[np.arange(len(rows)), np.abs(rows).argmax(1)]
-        waiting = defaultdict(list)
-        for row in np.flatnonzero(pivots):
-            direction = hash((rows[row] / pivots[row] + 0.0).tobytes())
-            if not (others := waiting[direction, pivots[row] < 0]):
-                waiting[direction, pivots[row] > 0].append(row)
-                continue
-            pair = sorted([others.pop(0), row], key=lambda index: abs(pivots[index]))
+        directions = {i: hash((rows[i] / pivots[i] + 0.0).tobytes()) for i in np.flatnonzero(pivots).tolist()}
+        matches = _matches({i: (key, bias[i] / pivots[i]) for i, key in directions.items()}, pivots)
+        taken = {row for pair in matches for row in pair}
+        for pair in matches + _matches({i: key for i, key in directions.items() if i not in taken}, pivots):
             if _parallel(rows[pair], pivots[pair]):
-                overlap = sum(Fraction(layer.bias[index]) / Fraction(abs(pivots[index])) for index in pair)
+                overlap = sum(Fraction(bias[row]) / Fraction(abs(pivots[row])) for row in pair)
                 covering += [pair] * (overlap >= 0)
                 exclusive += [pair] * (overlap <= 0)
     return Twins(*(np.array(pairs, np.int64).reshape(-1, 2).T for pairs in (covering, exclusive)))
+
+
+def _matches(keys: Mapping[int, Hashable], pivots: Floats) -> list[list[int]]:
+    """Pairs of rows with equal keys and pivots of opposite signs, the shorter row first."""
+    groups: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for row in sorted(keys, key=lambda row: -abs(pivots[row])):
+        groups[keys[row]][int(pivots[row] > 0)].append(row)
+    return [sorted(pair, key=lambda row: abs(pivots[row])) for sides in groups.values() for pair in zip(*sides)]
 
 
 def _parallel(rows: Floats, pivots: Floats) -> bool:

@@ -83,7 +83,7 @@ class SegmentBrancher:
         if self.chart.hull.bounded:
             depth = np.minimum(depth, self.roots.upper[:, cut].max())
         pull = np.c_[np.tile(sizes, (len(r), 1)), np.abs(v @ some[:, :-1].T).mean(1), sizes[:-1] * (r + depth)]
-        cost = work(entries=len(r) * (60 * len(self.rows) + 1000), calls=350)
+        cost = work(entries=len(r) * (130 * len(self.rows) + 3000), calls=350)
         hopeful = np.argsort(-bounds)[:SAMPLED]
         return _halved(cells, bounds, pull, self.narrowest, self._flattest(centre[hopeful], (r * v)[hopeful]), cost)
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lipscope.network.activations.piecewise import RELU
 from lipscope.network.arrays import Floats
 from lipscope.network.layer import Layer, backward, evaluate
 from lipscope.proof.conditioning.cones import Sparse
@@ -19,7 +18,7 @@ def schedule(first: Floats | float, last: Floats | float, steps: int) -> Iterato
 def extreme_patterns(
     rows: Floats, bias: Floats, frame: Frame, x: Floats, v: Floats, sign: int, heat: Floats, steps: int
 ) -> tuple[Floats, Floats, Floats]:
-    """Raise (`sign` 1) or lower (-1) the gain along v of the rows that are on at x, through gates that harden.
+    """Raise (`sign` 1) or lower (-1) the gain along v of the rows that are on at x, by pushing on the nearest gates.
 
     Returns the best point and direction from each start, and their gain.
     """
@@ -27,7 +26,7 @@ def extreme_patterns(
     gates, offset = (rows / lengths[:, None]).astype(np.float32), (rows @ frame.origin + bias) / lengths
     rows32, move, turn = rows.astype(np.float32), Adam(), Adam()
     best, best_x, best_v = np.full(len(x), -np.inf), x.copy(), v.copy()
-    for width, rate in zip(schedule(heat, 0.01, steps), schedule(0.3 * heat + 0.03, 0.004, steps)):
+    for width, rate in zip(schedule(0.5 * heat, 0.05 * heat, steps), schedule(0.4 * heat, 0.025 * heat, steps)):
         span = frame.span(x)
         if isinstance(frame.domain, Sparse):
             v = v * (x != 0)
@@ -37,14 +36,12 @@ def extreme_patterns(
         if offset.any():
             z += np.clip(offset / scale, -1e9, 1e9).astype(np.float32)
         s = v.astype(np.float32) @ rows32.T
-        slope, bend = RELU.softened(z, 1.0)
-        square = s * s
-        gain = sign * np.einsum("ij,ij->i", square, (z > 0).astype(np.float32))
+        passed = s * (z > 0)
+        gain = sign * np.einsum("ij,ij->i", passed, s)
         better = gain > best
         best[better], best_x[better], best_v[better] = gain[better], x[better], v[better]
-        pull = (slope * s) @ rows32
-        v = v + sign * rate * turn(_across(pull, v)) / np.sqrt(frame.size)
-        push = (bend * square) @ gates
+        v = v + sign * rate * turn(_across(passed @ rows32, v)) / np.sqrt(frame.size)
+        push = (_urgency(z, sign) * s * s) @ gates
         x = frame.inside(x + sign * rate * span * move(push if frame.reach else _across(push, x)))
     return best_x, best_v, np.sqrt(sign * best)
 
@@ -54,12 +51,12 @@ def extreme_pairs(
 ) -> tuple[Floats, Floats]:
     """Raise or lower the ratio of distances of pairs (2, starts, inputs). Returns the best of each, and its ratio."""
     move, best, best_pairs = Adam(), np.full(pairs.shape[1], -np.inf), pairs.copy()
-    for rate in schedule(0.2 * heat, 0.001, steps):
+    for rate in schedule(heat, 0.01 * heat, steps):
         output, before = evaluate(layers, pairs)
         change, step, span = output[0] - output[1], pairs[0] - pairs[1], frame.span(pairs).max(0)
         moved, distance = (change * change).sum(1, keepdims=True), (step * step).sum(1, keepdims=True)
         apart = np.sqrt(((step / span) ** 2).mean(1, keepdims=True, where=span > 0))
-        score = np.where(apart > 1e-7, sign * np.sqrt(moved / distance), -np.inf)[:, 0]
+        score = np.where(apart > 1e-5, sign * np.sqrt(moved / distance), -np.inf)[:, 0]
         better = score > best
         best[better], best_pairs[:, better] = score[better], pairs[:, better]
         pull = _pulled_back(layers, before, np.stack([change, -change])) - np.stack([step, -step]) * (moved / distance)
@@ -72,16 +69,21 @@ def extreme_pairs(
 def quiet_points(layers: Sequence[Layer], frame: Frame, x: Floats, steps: int) -> tuple[Floats, Floats]:
     """Turn off as many of the last layer's neurons as possible. Returns the best points, and how many stay on."""
     move, best, best_x = Adam(), np.full(len(x), np.inf), x.copy()
-    for width, rate in zip(schedule(1.0, 0.03, steps), schedule(0.3, 0.01, steps)):
+    for width, rate in zip(schedule(0.5, 0.03, steps), schedule(0.3, 0.02, steps)):
         before = evaluate(layers, x)[1]
         z = before[-1]
         count = (z > 0).sum(1)
         better = count < best
         best[better], best_x[better] = count[better], x[better]
         spread = np.sqrt((z * z).mean(0)) + 1e-300 if frame.hull.bounded else _spreads(z)
-        push = _pulled_back(layers, before, RELU.softened(z + 0.3 * width * spread, width * spread)[1], last=False)
+        push = _pulled_back(layers, before, _urgency(z / (width * spread), -1) / spread, last=False)
         x = frame.inside(x - rate * frame.span(x) * move(push if frame.reach else _across(push, x)))
     return best_x, best
+
+
+def _urgency(z: Floats, sign: int) -> Floats:
+    """How hard to push each gate towards on (`sign` 1) or off: most near its kink, and not once it is well past."""
+    return (z < 0.5 if sign > 0 else z > -0.5) / (1 + z * z)
 
 
 def _spreads(z: Floats) -> Floats:

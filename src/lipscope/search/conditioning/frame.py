@@ -19,8 +19,10 @@ class Frame:
         self.domain, self.size, self.reach = domain, size, reach
         self.hull = hull = region(None, size) if isinstance(domain, Sparse) else domain
         self.closed = np.isfinite(hull.lower) & np.isfinite(hull.upper)
-        self.origin = np.where(self.closed, hull.lower / 2 + hull.upper / 2, np.clip(0, hull.lower, hull.upper))
-        self.half = np.where(self.closed, hull.upper / 2 - hull.lower / 2, 0)
+        low, high = (
+            np.where(self.closed, side, np.clip(0, hull.lower, hull.upper)) for side in (hull.lower, hull.upper)
+        )
+        self.origin, self.half = low / 2 + high / 2, high / 2 - low / 2
         if isinstance(hull, Ball):
             self.half = self.half * size ** (-1 / hull.p)
 

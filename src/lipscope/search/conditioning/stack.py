@@ -95,7 +95,7 @@ class StackWitnesses:
         frame, rng = self.frame, self.rng
         x, y = frame.sample(rng, self.count), frame.sample(rng, self.count)
         pairs = np.stack([x, x + (y - x) * 10 ** rng.uniform(-2, 0, (self.count, 1))])
-        pairs, ratios = extreme_pairs(self.layers, frame, pairs, -1, np.ones((self.count, 1)), steps)
+        pairs, ratios = extreme_pairs(self.layers, frame, pairs, -1, 10 ** rng.uniform(-1, 0, (self.count, 1)), steps)
         best = pairs[:, int(ratios.argmin())]
         centre = frame.inside(best.mean(0))
         tangent = Tangent(self.layers, centre, free := free_coordinates(self.domain, centre))
