@@ -34,6 +34,7 @@ def main():
     parser.add_argument("model", nargs="?", help="a file of ReLU weights, such as W0, b0, W1... in an .npz")
     parser.add_argument("--inputs", help="an .npy file")
     parser.add_argument("--count", type=int, default=10_000)
+    parser.add_argument("--refine", type=float, help="the work for each input")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--valid", action="store_true", help="keep the inputs within [0, 1]")
     parser.add_argument("-p", default="2")
@@ -43,7 +44,12 @@ def main():
 
     start, cpu = time.perf_counter(), time.process_time()
     radii = ls.robust_radii(
-        net, inputs, p=options.p, domain=ls.Box(0, 1) if options.valid else None, workers=options.workers
+        net,
+        inputs,
+        p=options.p,
+        domain=ls.Box(0, 1) if options.valid else None,
+        refine=options.refine,
+        workers=options.workers,
     )
     print(f"{time.perf_counter() - start:.1f} s ({time.process_time() - cpu:.1f} s of CPU in this process)")
     print(f"{radii.summary}; {np.isfinite(radii.upper).sum():,} have a witness")

@@ -39,9 +39,10 @@ def bound(
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Bracket the Lipschitz constant: the largest |f(x) - f(y)|_q / |x - y|_p over the domain.
+    """Bracket the Lipschitz constant.
 
-    The domain is all of space unless a box or a ball is given. Ctrl-C prints the bracket reached.
+    That is the largest |f(x) - f(y)|_q / |x - y|_p over the domain, which is all of space unless a box or a ball is
+    given. Ctrl-C prints the bracket reached.
     """
     from lipscope.proof.problem import Question
     from lipscope.runtime.executors import dask_cluster

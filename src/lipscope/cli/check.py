@@ -22,9 +22,9 @@ def check(
     certificate: Annotated[Path, typer.Argument(metavar="CERTIFICATE", help="A file saved with --certificate.")],
     as_json: Json = False,
 ) -> None:
-    """Verify a certificate, with no search, and print what it proves. Exits with 1 if it is rejected.
+    """Verify a certificate, and print what it proves.
 
-    The model is read with the options that the certificate records.
+    The model is read with the options that the certificate records. Exits with 1 if it is rejected.
     """
     from lipscope.proof.certificate import Certificate
     from lipscope.proof.check import check as verify

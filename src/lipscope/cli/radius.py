@@ -45,9 +45,10 @@ def radius(
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """For each input, a radius within which the class cannot change, and an input that changes it.
+    """Bracket a classifier's robust radii over a data set.
 
-    A box gives the range of valid inputs, such as --lower 0 --upper 1. With --out, the same command resumes a run.
+    Each input gets a radius within which its class cannot change, and an input that changes it. A box gives the range
+    of valid inputs, such as --lower 0 --upper 1. With --out, the same command resumes a run that was stopped.
     """
     from lipscope.analysis.radius.dataset import robust_radii
     from lipscope.formats.tables import read_numbers, split_source
@@ -72,6 +73,8 @@ def radius(
         say_json(fields | ({} if levels is None else {"accuracy": [radii.accuracy(r)._asdict() for r in levels]}))
     else:
         say(f"{radii.summary}.\n\n{columns(radii.rows(levels))}\n")
+        if (radii.upper > 3 * radii.lower).mean() > 0.5:
+            say("Most brackets are wide. --refine 1 gives each input about a second to narrow its own.")
         say(f"Written to {out}: {', '.join(FILES)}" if out else _first_rows(radii))
     say_notes(radii.notes, aside=as_json)
 

@@ -32,7 +32,7 @@ def report(
     workers: Workers = None,
     as_json: Json = False,
 ) -> None:
-    """Write one offline page to hand over: the answer, its evidence, the layers and the gain table.
+    """Write one offline HTML page to hand over.
 
     The effort is for each part: each norm's bracket, the layers and the gain table.
     """

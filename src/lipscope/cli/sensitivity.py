@@ -53,7 +53,7 @@ def sensitivity(
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """The gain table: a bracket on how steeply each output can follow each input."""
+    """Bracket the gain from each input to each output."""
     from lipscope.analysis.sensitivity import sensitivity as analyse
 
     net = model.load()

@@ -102,7 +102,9 @@ class RadiusNarrowing:
     def _scattered(self, rows: Ints, spread: float) -> Floats:
         """Valid points around the inputs: as far as the witness if there is one, and else `spread` times their size."""
         x = self.x[rows]
-        apart = np.where(self.upper[rows, None] < math.inf, self.witness[rows] - x, spread * (x + ~x.any(1, keepdims=True)))
+        apart = np.where(
+            self.upper[rows, None] < math.inf, self.witness[rows] - x, spread * (x + ~x.any(1, keepdims=True))
+        )
         deviation = norm(apart, 2)[:, None] / math.sqrt(x.shape[1])
         return self.classifier.valid.project(x + deviation * self.rng.standard_normal(x.shape))
 
