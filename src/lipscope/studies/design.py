@@ -9,6 +9,7 @@ from lipscope.network.norms import exponent
 from lipscope.runtime.errors import InputError
 from lipscope.studies.table import Estimate, Table
 from lipscope.theory.draws import sampler, whole
+from lipscope.theory.ensemble import MOST_LAYERS
 
 CONSISTENT, UNDECIDED, CONTRADICTED, REPORTED = "consistent", "undecided", "contradicted", "reported"
 
@@ -98,4 +99,4 @@ def _like(example: Any, name: str, value: Any) -> Any:
         number = math.nan
     if not 0 < number < math.inf:
         raise InputError(f"{name} must be a positive number, not {value!r}.")
-    return whole(number, name, 10**9) if isinstance(example, int) else number
+    return whole(number, name, MOST_LAYERS if name == "depth" else 10**9) if isinstance(example, int) else number

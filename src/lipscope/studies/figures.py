@@ -96,7 +96,7 @@ def finish(axes: Axes, title: str, x: str, y: str, log: str = "xy") -> None:
         if name == "x" and len(values) <= 7 and values[0] >= 0.1:
             axis.set_major_locator(ticker.FixedLocator(values))
             axis.set_minor_locator(ticker.NullLocator())
-        elif decades < 2.5:
+        elif decades < (2.5 if name == "y" else 1.5):
             axis.set_major_locator(ticker.LogLocator(10, (1, 2, 5)) if decades > 0.8 else ticker.MaxNLocator(5))
         axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
         axis.set_minor_formatter(ticker.NullFormatter())

@@ -1,9 +1,13 @@
 """What the studies of a single layer share."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from lipscope.analysis.conditioning.call import conditioning
+from lipscope.analysis.conditioning.results import Conditioning
 from lipscope.network.arrays import Floats
 from lipscope.theory.draws import sampler
 
@@ -13,6 +17,19 @@ POPULATION = 64
 def random_layer(m: int, n: int, weights: str, seed: int) -> Floats:
     """An m x n matrix of the given law."""
     return sampler(weights)(np.random.default_rng([seed, m, n]), (m, n))
+
+
+def examined(matrix: Floats, bias: Floats | None = None, **options: Any) -> Conditioning:
+    """The layer's brackets, found on one thread."""
+    return conditioning(matrix, bias, normalized=True, certificate=False, workers=1, **options)
+
+
+def shortfall(layer: Conditioning) -> float:
+    """1 - sqrt(2)/beta for the beta that the two pairs found show: 0 for an optimal layer, and 1 after a collision.
+
+    The bracket on beta would not do to test beta >= sqrt(2), since it already uses that theorem.
+    """
+    return 1 - math.sqrt(2) * layer.L.upper / layer.U.lower if layer.U.lower else 1.0
 
 
 def worst_pair(score: Callable[[Floats, Floats], Floats], n: int, steps: int, seed: int) -> float:

@@ -8,8 +8,8 @@ from lipscope.network.layer import Layer
 from lipscope.network.maps.base import LinearMap, Product
 from lipscope.network.maps.dense import Dense
 from lipscope.network.maps.diagonal import Diagonal
-from lipscope.network.maps.sparse import Sparse
 from lipscope.network.maps.permutation import Permutation
+from lipscope.network.maps.sparse import Sparse
 from lipscope.runtime.errors import InputError
 from lipscope.theory.ensemble import Ensemble
 

@@ -14,11 +14,8 @@ from lipscope.theory.rate import growth
 
 def trial(d: int, p: float, width: int, depth: int, passes: int, weights: str, seed: int) -> dict[str, Any]:
     found = steepest_found(theory.random_network(d, width, depth, seed=[seed, d], weights=weights), passes, p=p)
-    return {
-        "found": found,
-        "over_rate": found / growth(d, p),
-        "at_point": theory.gradient_law(d, width, depth).mean(dual(p)),
-    }
+    at_point = theory.gradient_law(d, width, depth).mean(dual(p))
+    return {"found": found, "over_rate": found / growth(d, p), "at_point": at_point, "gain": found / at_point}
 
 
 def _power(p: float) -> float:
@@ -29,14 +26,12 @@ def findings(table: Table) -> list[Finding]:
     found = []
     for p, rows in table.groups("p"):
         name, exponent = f"exponent of d, p = {p:g}", rows.exponent("found", "d")
-        if p >= 2:
-            found.append(near(name, exponent, _power(p), 0.1))
-        else:  # the rate sets in slowly, so it is enough to leave the fixed point's behind
-            gain = rows.adding(gain=rows["found"] / rows["at_point"]).exponent("gain", "d")
-            found += [
-                Finding(name, exponent, 0.3, 0.6),
-                Finding("its excess over that at a fixed point", gain, 0.1 * (2 - p)),
-            ]
+        if p >= 2:  # one point already has the order of the supremum
+            gain = Finding(f"slope found over that at a fixed point, p = {p:g}", rows.mean("gain"), 1, 5)
+            found += [near(name, exponent, _power(p), 0.1), gain]
+        else:  # the rate sets in slowly, but must leave the fixed point's behind
+            gain = Finding("its excess over that at a fixed point", rows.exponent("gain", "d"), 0.1 * (2 - p))
+            found += [Finding(name, exponent, 0.3, 0.6), gain]
         found.append(Finding(f"slope found over the rate, p = {p:g}", rows.mean("over_rate")))
     return found
 
@@ -49,7 +44,7 @@ def slopes(axes: Axes, table: Table) -> None:
 
 
 def gains(axes: Axes, table: Table) -> None:
-    curves(axes, table.adding(gain=table["found"] / table["at_point"]), "gain", "d", "p", "$p = {}$")
+    curves(axes, table, "gain", "d", "p", "$p = {}$")
     guide(axes, table.means("found", "d")[0], 1, "a fixed point")
     finish(axes, "What searching gains", "inputs $d$", "slope found / mean slope at a point", "x")
 

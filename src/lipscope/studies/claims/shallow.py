@@ -30,7 +30,9 @@ def findings(table: Table) -> list[Finding]:
         for end in "lower", "upper":
             column = f"{end}_over_rate"
             found += [
-                near(f"exponent of d in the {end} end over the rate, p = {p:g}", rows.exponent(column, "d"), 0, tolerance),
+                near(
+                    f"exponent of d in the {end} end over the rate, p = {p:g}", rows.exponent(column, "d"), 0, tolerance
+                ),
                 Finding(f"{end} end over the rate, p = {p:g}", rows.mean(column)),
             ]
     return [*found, Finding("share of brackets closed to 0.1%", table.mean("exact"))]

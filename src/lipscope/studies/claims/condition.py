@@ -1,0 +1,98 @@
+"""The condition number of a Gaussian layer as it widens, with and without a bias."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lipscope.analysis.conditioning.results import Conditioning
+from lipscope.analysis.results import Bracket
+from lipscope.studies.design import Design, Finding
+from lipscope.studies.figures import COLOURS, Axes, curve, curves, finish, guide, power_guide
+from lipscope.studies.layers import examined, random_layer, shortfall
+from lipscope.studies.table import Table
+
+CERTIFIED = 4  # the most inputs for which the budget gives a useful upper end
+
+
+def trial(n: int, ratio: int, budget: float, weights: str, seed: int) -> dict[str, Any]:
+    matrix, bias = (
+        random_layer(ratio * n, n, weights, seed),
+        np.random.default_rng([seed, 1]).standard_normal(ratio * n),
+    )
+    plain, biased = examined(matrix, budget=budget), examined(matrix, bias, budget=budget / 2)
+    return {
+        "lower": plain.beta.lower,
+        "upper": plain.beta.upper,
+        "shortfall": shortfall(plain),
+        "biased_lower": biased.beta.lower,
+        "biased_far": _far_ratio(biased, plain.U) / max(_far_ratio(biased, plain.L), 1e-300),
+        "biased_upper": biased.beta.upper,
+    }
+
+
+def _far_ratio(layer: Conditioning, constant: Bracket) -> float:
+    """The layer's ratio on a copy of a witness, so far out that the bias is lost: the proof of Theorem 2.1."""
+    if constant.witness is None:
+        return math.nan
+    pair = 1e12 * np.stack([constant.witness.x, constant.witness.y])
+    return float(np.linalg.norm(np.subtract(*layer.network(pair))) / np.linalg.norm(np.subtract(*pair)))
+
+
+def findings(table: Table) -> list[Finding]:
+    table = table.adding(shown=table["shortfall"] >= 0, most=1 - math.sqrt(2) / table["upper"])
+    table = table.adding(gain=table["biased_far"] / table["lower"], lowered=table["biased_upper"] < table["lower"])
+    ratio, small = table["ratio"].max(), table.where(table["n"] <= CERTIFIED)
+    return [
+        Finding("share of layers whose pairs show beta >= sqrt(2)", table.mean("shown"), least=1),
+        Finding("exponent of m/n in 1 - sqrt(2)/beta, lower end", table.exponent("shortfall", "ratio"), -0.7, -0.3),
+        Finding(f"the same for the upper end, n <= {CERTIFIED}", small.exponent("most", "ratio"), most=-0.1),
+        *(
+            Finding(f"beta is at most, n = {n}, m/n = {ratio}", rows.mean("upper"))
+            for n, rows in small.where(ratio=ratio).groups("n")
+        ),
+        *(
+            Finding(f"beta is at least, n = {rows['n'][0]}, m/n = {each}", rows.mean("lower"))
+            for each, rows in table.where(n=table["n"].max()).groups("ratio")
+        ),
+        Finding("share of layers where a bias provably lowers beta", table.mean("lowered"), most=0),
+        Finding("with a bias, beta on far copies of the pairs over beta without", table.mean("gain"), least=0.999),
+    ]
+
+
+def brackets(axes: Axes, table: Table) -> None:
+    curves(axes, table, "lower", "ratio", "n", "$n = {}$")
+    for index, (n, rows) in enumerate(table.groups("n")):
+        if n <= CERTIFIED:
+            curve(axes, rows, "upper", "ratio", None, index, linestyle=":", fillstyle="none")
+    guide(axes, table.means("lower", "ratio")[0], math.sqrt(2), r"$\sqrt{2}$")
+    finish(axes, "Lower ends; upper dotted", "$m/n$", r"$\beta$", "x")
+
+
+def approach(axes: Axes, table: Table) -> None:
+    curves(axes, table, "shortfall", "ratio", "n", "$n = {}$")
+    power_guide(axes, table, "shortfall", "ratio", -0.5, r"$\sqrt{n/m}$")
+    finish(axes, "Approach to the optimum", "$m/n$", r"$1 - \sqrt{2}/\beta$, lower end")
+
+
+def biases(axes: Axes, table: Table) -> None:
+    for colour, (n, rows) in zip(COLOURS, table.groups("n")):
+        axes.plot(
+            rows["lower"], np.maximum(rows["biased_lower"], rows["biased_far"]), ".", color=colour, label=f"$n = {n}$"
+        )
+    ends = [math.sqrt(2), np.max(table["lower"], initial=2, where=np.isfinite(table["lower"]))]
+    guide(axes, ends, ends, "equality")
+    finish(axes, "With a Gaussian bias", r"$\beta(A, 0)$, as pairs show", r"$\beta(A, b)$, as pairs show", "")
+
+
+DESIGN = Design(
+    source="[X] 2.1, 2.2",
+    claim="beta is at least sqrt(2), a bias never lowers it, and wide Gaussian layers approach it",
+    trial=trial,
+    grid={"n": [2, 3, 4, 16], "ratio": [32, 128, 512], "budget": [1.0]},
+    seeds=6,
+    quick={"n": [2, 3, 16], "budget": [0.25]},
+    findings=findings,
+    panels=(brackets, approach, biases),
+    size=lambda n, ratio, **_: ratio * n * (n + 256),
+)

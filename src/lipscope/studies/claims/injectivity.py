@@ -1,0 +1,72 @@
+"""How wide a Gaussian layer must be before no two inputs share an output."""
+
+from typing import Any
+
+import numpy as np
+
+from lipscope.studies.design import Design, Finding
+from lipscope.studies.figures import Axes, curves, finish
+from lipscope.studies.layers import examined, random_layer
+from lipscope.studies.table import Table
+from lipscope.theory.fitted import INJECTIVE
+
+NEVER, ALWAYS = 3.3, 10.5  # the proven limits on the threshold of m/n, as n grows
+
+
+def trial(n: int, ratio: float, budget: float, weights: str, seed: int) -> dict[str, Any]:
+    layer = examined(random_layer(max(round(ratio * n), 1), n, weights, seed), budget=budget * max(n / 8, 1), rtol=0.5)
+    return {
+        "collides": layer.injective is False,
+        "proven_injective": layer.injective is True,
+        "flattest": layer.L.upper,
+    }
+
+
+def _threshold(rows: Table) -> float:
+    """The mean m/n at which collisions stop: the area under their share, which is 1 for narrower layers."""
+    ratios, shares = rows.means("collides", "ratio")
+    return ratios[0] + np.trapezoid(shares, ratios)
+
+
+def findings(table: Table) -> list[Finding]:
+    n = table["n"].max()
+    narrow, wide = table.where(table["ratio"] <= NEVER, n=n), table.where(table["ratio"] >= ALWAYS, n=n)
+    return [
+        Finding(f"share with a collision, m/n <= {NEVER}, n = {n}", narrow.mean("collides"), least=0.9),
+        Finding(f"share with a collision found, m/n >= {ALWAYS}, n = {n}", wide.mean("collides"), most=0.1),
+        *(
+            Finding(f"m/n where collisions stop being found, n = {each}", rows.estimate(_threshold), NEVER, ALWAYS)
+            for each, rows in table.groups("n")
+        ),
+    ]
+
+
+def _limits(axes: Axes) -> None:
+    axes.axvspan(NEVER, ALWAYS, color="0.94", zorder=0, label="proven range of the threshold")
+    axes.axvline(INJECTIVE, color="0.15", linestyle="--", linewidth=0.8, label=f"predicted, {INJECTIVE}")
+
+
+def collisions(axes: Axes, table: Table) -> None:
+    curves(axes, table, "collides", "ratio", "n", "$n = {}$")
+    _limits(axes)
+    finish(axes, "Proven collisions", "$m/n$", "share of layers", "")
+
+
+def flattest(axes: Axes, table: Table) -> None:
+    curves(axes, table, "flattest", "ratio", "n", "$n = {}$")
+    _limits(axes)
+    finish(axes, "The flattest pair found", "$m/n$", r"its ratio, over $\sqrt{m}$", "")
+
+
+DESIGN = Design(
+    source="quoted in [X] 1.2",
+    claim="a Gaussian layer is not injective below m/n = 3.3, and is above 10.5",
+    trial=trial,
+    grid={"n": [4, 8, 16, 32], "ratio": [2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0, 11.0], "budget": [0.1]},
+    seeds=16,
+    quick={"n": [4, 16], "ratio": [3.0, 5.0, 7.0, 9.0, 11.0], "budget": [0.05]},
+    findings=findings,
+    panels=(collisions, flattest),
+    size=lambda n, ratio, **_: ratio * n * (n + 256),
+    caveat="Each collision is proven, but a search can miss one, so the true threshold is at least the one found.",
+)
