@@ -46,3 +46,9 @@ def test_a_scheduler_without_workers_is_an_error(monkeypatch):
     monkeypatch.setattr(executors, "WORKER_SECONDS", 0.2)
     with loopback_cluster(0) as cluster, pytest.raises(InputError, match="dask worker"):
         run(abs, [1], identity={}, executor=cluster.scheduler_address)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:port", "pigeon://127.0.0.1:1"])
+def test_a_malformed_address_is_an_error(address):
+    with pytest.raises(InputError, match="Cannot reach"):
+        run(abs, [1], identity={}, executor=address)

@@ -148,3 +148,9 @@ def test_a_folder_in_use_is_refused(tmp_path):
 def test_bad_settings(settings, message):
     with pytest.raises(InputError, match=message):
         run(**{"function": abs, "tasks": [1], "identity": NAME, "workers": 1} | settings)
+
+
+@pytest.mark.filterwarnings("error")  # as a traceback in the pool's own thread would be
+def test_a_failing_task_ends_the_workers_that_are_still_busy():
+    with pytest.raises(ZeroDivisionError):
+        run(lambda n: time.sleep(3600 * n) or 1 / n, range(50), identity=NAME, workers=2)

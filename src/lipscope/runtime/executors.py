@@ -32,11 +32,13 @@ def dask_cluster(address: str) -> Iterator[Executor]:
     """The workers of the Dask scheduler at `address`."""
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError as error:
         raise InputError("A scheduler address needs Dask: install lipscope with its 'dask' extra.") from error
     try:
+        get_address_host_port(address)  # a client that is given a malformed address cannot close cleanly
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, OverflowError) as error:
+    except (OSError, ValueError, OverflowError, NotImplementedError) as error:
         raise InputError(
             f"Cannot reach a Dask scheduler at {address!r} ({error}). "
             "Start one with `dask scheduler` and give the address that it prints."

@@ -29,6 +29,7 @@ class Pool:
 
     def __init__(self, executor: Executor | None, workers: int, cleanup: ExitStack) -> None:
         self._executor, self._workers, self._cleanup = executor, workers, cleanup
+        self._given = executor
 
     def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> Generator[tuple[int, Any], None, None]:
         """Yield each task's index and `function(task)` as it finishes. BLAS has one thread, wherever a task runs."""
@@ -40,7 +41,7 @@ class Pool:
             while left:
                 self._executor = self._executor or self._cleanup.enter_context(local_processes(self._workers))
                 try:
-                    for index, result in _completed(self._executor, job, list(left.items())):
+                    for index, result in self._completed(self._executor, job, deque(left.items())):
                         del left[index]
                         restarts = 0
                         yield index, result
@@ -51,6 +52,29 @@ class Pool:
                             f"Workers died {restarts} times in a row, most likely for lack of memory. "
                             "Use fewer workers or smaller tasks."
                         ) from error
+
+    def _completed(self, executor: Executor, job: "_Job", waiting: deque[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+        """Results in the order in which they finish.
+
+        Leaving early cancels what has not started. Loky cannot be killed while it holds a cancelled task, so our own
+        processes get only a few tasks at a time instead.
+        """
+        given = executor is self._given
+        most = IN_FLIGHT if given else 4 * self._workers
+        running: dict[Future, int] = {}
+        finished: SimpleQueue[Future] = SimpleQueue()
+        try:
+            while waiting or running:
+                while waiting and len(running) < most and finished.empty():
+                    index, task = waiting.popleft()
+                    future = executor.submit(partial(job, task))  # wrapped, or Dask would look inside the task
+                    running[future] = index
+                    future.add_done_callback(finished.put)
+                future = finished.get()
+                yield running.pop(future), _result(future)
+        finally:
+            for future in running if given else ():
+                future.cancel()
 
 
 Where = Executor | Pool | str | None
@@ -79,25 +103,6 @@ def open_pool(executor: Where = None, workers: int | None = None) -> Iterator[Po
         if isinstance(executor, str):
             executor = cleanup.enter_context(dask_cluster(executor))
         yield Pool(executor, int(workers or cpu_count()), cleanup)
-
-
-def _completed(executor: Executor, job: "_Job", tasks: list[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
-    """Results in the order in which they finish. Leaving early cancels the tasks that have not started."""
-    waiting = deque(tasks)
-    running: dict[Future, int] = {}
-    finished: SimpleQueue[Future] = SimpleQueue()
-    try:
-        while waiting or running:
-            while waiting and len(running) < IN_FLIGHT and finished.empty():
-                index, task = waiting.popleft()
-                future = executor.submit(partial(job, task))  # wrapped, or Dask would look inside the task
-                running[future] = index
-                future.add_done_callback(finished.put)
-            future = finished.get()
-            yield running.pop(future), _result(future)
-    finally:
-        for future in running:
-            future.cancel()
 
 
 def _result(future: Future) -> Any:
