@@ -58,6 +58,8 @@ def test_the_page_holds_its_evidence_and_nothing_from_outside(report, folder):
     assert "lipscope check './-<b>a b.onnx' page.cert" in html.unescape(page)
     assert "Drawn as 6 \N{MULTIPLICATION SIGN} 6 images" in page
     assert "<script" not in page
+    assert (report.sensitivity.lower <= report.sensitivity.upper).all()
+    assert report.sensitivity.upper.max() <= report.by_norm[1, 1].upper
     assert report._repr_html_().count("<") == 2  # one sandboxed frame
 
 

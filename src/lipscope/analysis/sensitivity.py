@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -53,6 +53,10 @@ class Sensitivity:
     @property
     def summary(self) -> str:
         return f"The most that each output can change per step of one input, on {in_words(self.domain)}"
+
+    def capped(self, constant: float) -> "Sensitivity":
+        """This table, given a bound in any norms on the Lipschitz constant of these outputs on the domain."""
+        return replace(self, upper=np.minimum(self.upper, _times(np.array(constant), self.scales)))
 
     def rows(self) -> list[list[str]]:
         """A header and one row for each input, as text rounded outwards."""
@@ -107,13 +111,18 @@ def sensitivity(
     lower, upper = (np.array([[getattr(one, end) for one in row] for row in brackets]) for end in ("lower", "upper"))
     with np.errstate(all="ignore"):
         lower = np.where(steps == 1, lower, down(np.minimum(lower * steps, 2.0**1000)))
-        upper = np.where((steps == 0) | (upper == 0), 0, np.where(steps == 1, upper, up(upper * steps)))
+    upper = _times(upper, steps)
     return Sensitivity(lower, upper, steps, columns, rows, *names, question.domain, net.source.notes, brackets)
 
 
 def _entry(net: Network, place: tuple[int, int], **options: Any) -> Bracket:
     along = np.eye(1, net.input_size, place[1])
     return lipschitz(net, outputs=place[0], direction=along, certificate=False, workers=1, **options)
+
+
+def _times(upper: Floats, steps: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        return np.where((steps == 0) | (upper == 0), 0, np.where(steps == 1, upper, up(upper * steps)))
 
 
 def _steps(scales: Any, domain: Domain) -> Floats:

@@ -50,7 +50,7 @@ def read_numbers(text: str) -> Floats:
     try:
         values = np.array(words, np.float64)
     except ValueError:
-        if not os.path.exists(split_source(text)[0]):
+        if not os.path.isfile(split_source(text)[0]):
             raise InputError(f"{quoted(text)} is neither numbers, such as 0,0.5,-1, nor the name of a file.") from None
         values = read_table(text).values
     return values.reshape(()) if values.size == 1 else values.ravel()

@@ -115,6 +115,7 @@ def make_report(
     for r, s in dict.fromkeys([asked, (1.0, 1.0), (2.0, 2.0), (math.inf, math.inf)]):
         announce(f"the bracket in the {norm_name(r)}")
         by_norm[r, s] = lipschitz(net, p=r, q=s, outputs=outputs, certificate=(r, s) == asked, **shared, **tuning)
+    gains = gains.capped(min(bracket.upper for bracket in by_norm.values()))
     announce("the layers")
     rows = _or_why_not(lambda: layers(net, **shared))
     announce("a random network")
