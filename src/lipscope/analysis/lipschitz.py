@@ -62,13 +62,14 @@ def lipschitz(
         return call.bracket(call.done() or Status.CLOSED, certificate=certificate)
     try:
         with _searching(call, workers):
+            relaxation = call.relaxation(compare=True)
             if budget is None:
                 settings.effort.budget += min(planned_work(call.system), MAX_PLANNED)
-            relaxation = call.relaxation(compare=True)
+                relaxation = _then_wind_down(relaxation, settings.effort)
             witnesses = WitnessSearch(problem, settings, call.offer_pair)
             above: Steps = chain(relaxation, call.branching(witnesses, executor, **options))
             shares = {above: lambda: 1.0, witnesses.search(): call.lower_share}
-            ran_out = settings.effort.run(shares, lambda: bool(call.done()))
+            ran_out = settings.effort.run(shares, lambda: bool(call.done()) or call.stalled())
     except KeyboardInterrupt as interrupt:
         interrupt.bracket = call.bracket(Status.INTERRUPTED, certificate=certificate)  # type: ignore[attr-defined]
         raise
@@ -141,6 +142,12 @@ def _settings(
 ) -> Settings:
     effort = Effort(BUDGET if budget is None else budget, time_limit)
     return Settings(effort, np.random.default_rng(whole_number(seed, "seed", 0)), Backend.on(device), rtol)
+
+
+def _then_wind_down(relaxation: Steps, effort: Effort) -> Steps:
+    """The default budget grows for a large network's relaxation; what that did not need is not spent."""
+    yield from relaxation
+    effort.budget = min(effort.budget, max(BUDGET, 1.1 * effort.spent + BUDGET / 2))
 
 
 def _gigabytes(memory: float) -> float:

@@ -59,6 +59,7 @@ class Narrowing:
         self.range_steps: list[Step] | None = None
         self.last_pair = 0.0  # the work spent when the lower end last rose
         self.promising = False  # whether branching is likely to close the bracket
+        self.exhausted = False  # whether nothing is left to split
 
     @property
     def lower(self) -> float:
@@ -124,6 +125,7 @@ class Narrowing:
         """The upper end by branch and bound, whose cells also offer points to the lower end."""
         problem, settings = self.problem, self.settings
         if not (kept := neurons_to_keep(problem, self.ranges)):
+            self.exhausted = kept is not None
             return
         inputs, neurons = int(problem.moving.sum()), sum(map(len, kept.values()))
         yield 3 * pass_work(problem.layers, inputs + neurons) + work(4 * neurons**2 * (inputs + neurons), calls=4000)
@@ -147,6 +149,11 @@ class Narrowing:
         seed = int(settings.rng.integers(2**62))
         tree = Branching(LipschitzBrancher(leaves, settings.rng), enough, found, seed=seed, **options)
         yield from tree.search(settings.effort, narrowed, executor and Farm(tree, executor, settings.effort).grow)
+        self.exhausted = True
+
+    def stalled(self) -> bool:
+        """Whether every cell has been seen, and the witness search has long stopped gaining."""
+        return self.exhausted and self.settings.effort.spent > 2 * self.last_pair + 0.1
 
     def lower_share(self) -> float:
         """The witness search's effort for each unit that the upper end gets."""

@@ -30,6 +30,11 @@ def dual(p: float) -> float:
 def norm(x: Array, p: float) -> Array:
     """The p-norm along the last axis, safe from overflow and underflow."""
     xp = namespace(x)
+    if p == 2 and x.dtype in (xp.float32, xp.float64):
+        with np.errstate(over="ignore"):
+            squares = xp.einsum("...i,...i->...", x, x)
+        if bool(((squares > 1e-25) & (squares < math.inf)).all()):
+            return xp.sqrt(squares)
     size = xp.abs(x)
     if p == 1:
         return xp.sum(size, axis=-1)

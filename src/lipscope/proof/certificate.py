@@ -53,7 +53,8 @@ class Certificate:
                 document = _read(archive)
             if document["format"] != FORMAT:
                 raise ValueError("it has another format")
-            version, parts = document["version"], [dict(document[key]) for key in ("model", "claim", "proof")]
+            version = document["version"]
+            parts = [dict(document[key]) for key in ("model", "claim", "proof") if version == VERSION]
         except OSError as error:
             raise InputError(f"Cannot read the certificate {path}: {error.strerror or error}.") from error
         except _DAMAGE as error:

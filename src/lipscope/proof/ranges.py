@@ -9,10 +9,13 @@ import numpy as np
 
 from lipscope.network.activations.base import Activation
 from lipscope.network.arrays import Floats, Ints
-from lipscope.network.domains import Domain
+from lipscope.network.domains import Ball, Domain
 from lipscope.network.layer import Layer, backward
+from lipscope.network.maps.diagonal import Diagonal
 from lipscope.network.rounding import EPS, up
 from lipscope.proof.products import add_bias, enclose
+from lipscope.proof.steps import row_bounds
+from lipscope.proof.system import Ends, System
 
 STEPS = 127  # a mix is stored as a whole number from -STEPS to STEPS
 CHUNK = 2**22  # entries of one array of coefficients
@@ -72,7 +75,10 @@ class Ranges:
         for index in range(1, len(layers)):
             ranges.extend()
             for step in (step for step in steps if step["layer"] == index):
-                ranges.tighten(step["bounds"], {mix["layer"]: (mix["neurons"], mix["mix"]) for mix in step["mixes"]})
+                if "axes" in step:
+                    ranges.confine(step["axes"])
+                else:
+                    ranges.tighten(step["bounds"], {m["layer"]: (m["neurons"], m["mix"]) for m in step["mixes"]})
             ranges.settle()
         return ranges
 
@@ -103,6 +109,16 @@ class Ranges:
             values = self.relax(some, {index: (who, mix[chunk]) for index, (who, mix) in mixes.items()})[0]
             np.fmin.at(upper, some[some >= 0], values[some >= 0])
             np.fmax.at(lower, ~some[some < 0], -values[some < 0])
+
+    def confine(self, axes: Floats) -> bool:
+        """Improve the latest layer's bounds with an ellipsoid, which knows that the gates share one input."""
+        if not self.finite:
+            return False
+        system, p, start = displacements(self.layers, self.domain, self.ends)
+        reach, (lower, upper) = row_bounds(axes, system, p), self.ends[-1]
+        np.fmax(lower, np.nextafter(start[0] - reach, -math.inf), out=lower)
+        np.fmin(upper, np.nextafter(start[1] + reach, math.inf), out=upper)
+        return bool(np.isfinite(reach).all())
 
     def settle(self) -> None:
         """Pass the latest layer's ranges through its activation."""
@@ -163,13 +179,33 @@ class Ranges:
         return [forks * (np.abs(middle) + error) for middle, error in zip(self._middle, self._error)]
 
 
+def displacements(layers: Sequence[Layer], domain: Domain, ends: Sequence[Ends]) -> tuple[System, float, Ends]:
+    """How far the last layer with `ends` moves from its value at the domain's middle, given as the third result.
+
+    The system's matrices take the unit p-ball to those moves. A slope from one known point has a narrow range.
+    """
+    (origin, axes), p = _as_ball(domain.lower, domain.upper), math.inf
+    if isinstance(domain, Ball):
+        origin, axes, p = domain.center, np.full(len(axes), up(domain.radius)), domain.p
+    layers, middle, error = layers[: len(ends)], [origin], [np.zeros_like(origin)]
+    slopes = [(np.ones(len(axes)),) * 2]
+    for layer, (lower, upper) in zip(layers[1:], ends[1:]):
+        activation, (z, lost) = layer.activation, add_bias(layer, *enclose(layer, middle, error))
+        start = np.nextafter(z - lost, -math.inf), np.nextafter(z + lost, math.inf)
+        slopes.append(activation.secants(lower, upper, start))
+        middle.append(activation.value(z))
+        error.append(up(np.abs(activation.slopes(*start)).max(0) * lost + activation.error(z, middle[-1]), 3))
+    slopes[-1] = (np.ones(layers[-1].size),) * 2
+    return System.with_slopes(layers, Diagonal(axes), slopes).part(0, len(layers) - 1), p, start
+
+
 def _as_ball(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
     """An interval as a finite middle and a distance, which is infinite if a side is."""
     known = np.isfinite(lower) & np.isfinite(upper)
-    middle = np.where(known, lower, 0) / 2 + np.where(known, upper, 0) / 2
+    middle = np.where(known, np.clip(np.where(known, lower, 0) / 2 + np.where(known, upper, 0) / 2, lower, upper), 0)
     return middle, up(np.maximum(upper - middle, middle - lower))
 
 
-def everywhere(layers: Sequence[Layer]) -> list[tuple[Floats, Floats]]:
+def everywhere(layers: Sequence[Layer]) -> list[Ends]:
     """The ranges that hold for any input."""
     return [(np.full(layer.size, -math.inf), np.full(layer.size, math.inf)) for layer in layers]

@@ -35,7 +35,11 @@ class System:
     @classmethod
     def of(cls, layers: Sequence[Layer], inlet: LinearMap, ranges: Sequence[Ends]) -> "System":
         """The Jacobians after `inlet`, wherever the pre-activations are within their ranges."""
-        center, radius = zip(*(sector(*layer.activation.slopes(*ends)) for layer, ends in zip(layers, ranges)))
+        return cls.with_slopes(layers, inlet, [layer.activation.slopes(*ends) for layer, ends in zip(layers, ranges)])
+
+    @classmethod
+    def with_slopes(cls, layers: Sequence[Layer], inlet: LinearMap, slopes: Sequence[Ends]) -> "System":
+        center, radius = zip(*(sector(*ends) for ends in slopes))
         entered = [Layer((), np.zeros(inlet.shape[1]))]
         for layer in layers[1:]:
             terms = tuple(Term(s, linear if s else compose(linear, inlet)) for s, linear in layer.terms)

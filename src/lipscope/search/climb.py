@@ -5,6 +5,7 @@ A ReLU network's slope is piecewise constant, so they climb one with softened ga
 
 import math
 from collections.abc import Generator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,24 +17,33 @@ from lipscope.network.norms import dual, norm, steepest
 from lipscope.proof.problem import Problem
 from lipscope.runtime.effort import work
 
-P = dict(
-    steps=30,
-    elite=12,
-    fresh=0.3,
-    tau=(0.01, 1.0),
-    lr=(0.3, 3.0),
-    fall=0.1,
-    lrfall=0.1,
-    mom=0.6,
-    white=0.5,
-    noise=0.7,
-    batch=128,
-    hinge=0.3,
-    power=0.75,
-    gain=0.15,
-    ridge=1e-3,
-    flops=2**27,
-)
+
+class Style(NamedTuple):
+    """How each point climbs, as columns. No one style suits every network, so they vary and the best are inherited."""
+
+    heat: Floats  # the gates' softness, in units of the natural length
+    vigour: Floats  # the step, for a given heat
+    cooling: Floats  # the heat at the end, as a share of the first
+    momentum: Floats
+    insistence: Floats  # how hard a gate that is far on the wrong side still pulls; none if negative
+    whitening: Floats  # whether to undo the first layer's conditioning: if positive
+
+    @classmethod
+    def of(cls, genes: Floats, hottest: float) -> "Style":
+        """From numbers between 0 and 1, one column for each field."""
+        heat, vigour, cooling, momentum, insistence, whitening = genes.T[..., None]
+        return cls(
+            0.003 * (hottest / 0.003) ** heat,
+            0.04 * 15**vigour,
+            0.04 * 10**cooling,
+            0.1 + 0.7 * momentum,
+            1.3 * insistence - 0.3,
+            whitening - 0.3,
+        )
+
+    @property
+    def rate(self) -> Floats:
+        return np.minimum(self.vigour * self.heat**0.6, 1.5)
 
 
 class Climber:
@@ -49,6 +59,11 @@ class Climber:
         self.unbounded = not np.isfinite([domain.lower, domain.upper]).any()
         self.cost = sum(linear.cost for layer in problem.layers for _, linear in layer.terms)
         self.size = sum(layer.size for layer in problem.layers)
+        ends = -np.inf, np.inf
+        self.middles = [
+            self.array(np.mean(layer.activation.slopes(*np.tile(ends, (layer.size, 1)).T), 0))
+            for layer in problem.layers
+        ]
         self.whitener: Dense | None = None
 
     def step_work(self, points: int) -> float:
@@ -60,36 +75,36 @@ class Climber:
         if self.unbounded and isinstance(first, Dense) and first.shape[1] <= 2048:
             rows = first.weight / (norm(first.weight, 2)[:, None] + 1e-300)
             gram = rows.T @ rows
-            ridge = (P["ridge"] * np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram))
+            ridge = (1e-3 * np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram))
             self.whitener = Dense(self.array(np.linalg.inv(gram + ridge)))
 
     def climb(
-        self, start: Floats, lengths: Floats, heat: Floats, rate: Floats, steps: int
+        self, start: Floats, lengths: Floats, style: Style, steps: int
     ) -> Generator[float, None, tuple[Floats, Floats]]:
-        """Each point's steepest place and the slope there. `heat` and `rate` are in units of its natural `lengths`."""
-        array, rng, count = self.array, self.rng, len(start)
+        """Each point's steepest place on its way, and the slope there. `lengths` are its natural distances."""
+        array, count = self.array, len(start)
         yield 2 * self.step_work(count)
-        x, lengths, rate = array(start), array(lengths), array(rate * lengths)
-        xp = namespace(x)
-        widths = [spread * array(heat) + self.floor for spread in self._spreads(x, lengths)]
-        whitened = array(rng.random((count, 1)) < P["white"])
-        insistence = array((rng.random((count, 1)) < P["hinge"]) * rng.random((count, 1)))
-        step = self._direction(array(rng.standard_normal(start.shape)))
+        x, lengths, rate = array(start), array(lengths), array(style.rate * lengths)
+        heat, cooling, momentum = array(style.heat), array(style.cooling), array(style.momentum)
+        insistence, whitened = array(np.maximum(style.insistence, 0) / 2), array(style.whitening > 0)
+        xp, widths = namespace(x), [spread * heat + self.floor for spread in self._spreads(x, lengths)]
+        step = self._direction(array(self.rng.standard_normal(start.shape)))
         best, record, velocity = x, array(np.zeros(count)), 0.0
         for index in range(steps):
             yield self.step_work(count)
-            slope, step, gradient = self._gradients(x, step, widths, P["fall"] ** (index / steps), insistence)
+            cooled = cooling ** (index / steps)
+            slope, step, gradient = self._gradients(x, step, widths, cooled, insistence)
             better = slope > record
             best, record = xp.where(better[:, None], x, best), xp.where(better, slope, record)
             gradient = _unit(gradient * lengths)
             if self.whitener is not None:
                 gradient = gradient + whitened * (_unit(self.whitener.apply(gradient)) - gradient)
-            velocity = P["mom"] * velocity + gradient
-            x = self._moved(x, rate * P["lrfall"] ** (index / steps), _unit(velocity))
+            velocity = momentum * velocity + gradient
+            x = self._moved(x, rate * (cooled * 0.4 ** (index / steps)), _unit(velocity))
         return np.asarray(to_numpy(best), np.float64), np.asarray(to_numpy(record), np.float64)
 
     def _gradients(
-        self, x: Array, step: Array, widths: list[Array], cooling: float, insistence: Array
+        self, x: Array, step: Array, widths: list[Array], cooling: Array, insistence: Array
     ) -> tuple[Array, Array, Array]:
         """The true slope at x, a better step, and the gradient in x of the softened slope."""
         xp, seen = namespace(x), {}
@@ -113,8 +128,8 @@ class Climber:
                 return three
             true, soft, bend, tangent, width = seen[index]
             want = tangent * three[1]
-            if P["hinge"] and self.layers[index].activation.kinks:
-                bend = xp.maximum(bend, (want * (soft - 0.5) < 0) * (0.5 * insistence) / width)
+            if self.layers[index].activation.kinks:
+                bend = xp.maximum(bend, (want * (soft - self.middles[index]) < 0) * insistence / width)
             out = three * true
             out[1] = soft * three[1]
             out[2] += bend * want

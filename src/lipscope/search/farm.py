@@ -1,6 +1,5 @@
 """Growing one tree's subtrees on any executor, and grafting them back so that there is still one certificate."""
 
-import math
 from concurrent.futures import BrokenExecutor, Executor, wait
 from dataclasses import dataclass
 from typing import Any
@@ -40,7 +39,6 @@ class Subtrees:
     open_states: Any
     settled: float
     finds: list[Any]
-    work: float
 
 
 def grow(task: Task) -> Subtrees:
@@ -56,7 +54,7 @@ def grow(task: Task) -> Subtrees:
     nodes = np.array(tree.ledger.nodes.rows)
     going = np.flatnonzero(nodes["open"])
     states = tree.states_of(going[going >= len(roots)])
-    return Subtrees(nodes, np.array(tree.ledger.entries.rows), states, tree.ledger.settled, finds, effort.spent)
+    return Subtrees(nodes, np.array(tree.ledger.entries.rows), states, tree.ledger.settled, finds)
 
 
 class Farm:
@@ -77,17 +75,13 @@ class Farm:
         shares = [best[start :: self.tasks] for start in range(self.tasks)]
         try:
             futures = [self.executor.submit(grow, self._task(share, quantum, timed)) for share in shares]
-            wait(futures, max(effort.seconds_left, 0) if effort.seconds_left < math.inf else None)
-            for share, future in zip(shares, futures):
-                if future.done() and not future.cancelled() and future.exception() is None:
-                    self._graft(share, future.result())
-                else:
-                    future.cancel()
-                    self.broken = self.broken or isinstance(
-                        future.done() and not future.cancelled() and future.exception(), BrokenExecutor
-                    )
         except BrokenExecutor:
             self.broken = True
+            return
+        wait(futures, max(effort.seconds_left, 0) if timed else None)
+        for share, future in zip(shares, futures):
+            if not future.cancel() and future.done() and future.exception() is None:
+                self._graft(share, future.result())
 
     def _task(self, share: Ints, quantum: float, timed: bool) -> Task:
         tree, rows = self.tree, self.tree.ledger.nodes.rows

@@ -1,11 +1,12 @@
 """Driving the ascent until the checker accepts multipliers within a tolerance of the SDP's optimum."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 
 import numpy as np
 
 from lipscope.network.arrays import Floats
+from lipscope.network.norms import steepest
 from lipscope.proof.steps import row_bounds, verify
 from lipscope.proof.system import System
 from lipscope.runtime.effort import work
@@ -66,14 +67,22 @@ def largest_row(system: System, p: float, settings: Settings, offer: Offer) -> S
             return float(proven[solved[-1]])
         return 0.0 if proven.max() < math.inf else math.inf  # any shared multipliers that pass will do
 
-    yield sweep_work(system)
-    solver, shape = _Solver(system, p, 2, settings), (_rank(system), system.outputs)
-    yield from solver.converge(check, settings.rng.standard_normal(shape) / math.sqrt(math.prod(shape)), rtol=0.03)
+    solver = yield from shared_multipliers(system, p, np.ones(system.outputs), settings, check)
     while (row := int(bounds.argmax())) not in solved:
         solved.append(row)
-        aim = np.zeros(shape)
+        aim = np.zeros((_rank(system), system.outputs))
         aim[0, row] = 1
         yield from solver.converge(check, aim, row=row)
+
+
+def shared_multipliers(
+    system: System, p: float, weights: Floats, settings: Settings, check: Check
+) -> Generator[float, None, "_Solver"]:
+    """Rough multipliers that serve many outputs at once, each as much as its weight asks."""
+    yield sweep_work(system)
+    solver, aim = _Solver(system, p, 2, settings), settings.rng.standard_normal((_rank(system), system.outputs))
+    yield from solver.converge(check, steepest((aim * weights).ravel(), 2).reshape(aim.shape), rtol=0.02)
+    return solver
 
 
 class _Solver:

@@ -1,53 +1,88 @@
 """Tight ranges on a domain: which bounds to refine, and the slopes of their relaxations."""
 
+import math
 from collections.abc import Generator
 from typing import Any
 
 import numpy as np
 
-from lipscope.network.arrays import Floats, Ints
+from lipscope.network.arrays import Backend, Floats, Ints
 from lipscope.network.layer import forward
 from lipscope.proof.problem import Problem
-from lipscope.proof.ranges import CHUNK, STEPS, Ranges
-from lipscope.runtime.effort import work
+from lipscope.proof.ranges import CHUNK, STEPS, Ranges, displacements
+from lipscope.proof.steps import Step
+from lipscope.runtime.effort import Effort, work
+from lipscope.search.multipliers import check_work, shared_multipliers, sweep_work
+from lipscope.search.settings import Search, Settings
 
-ROUNDS = 14  # of optimising the slopes
+ROUNDS = 10  # of optimising the slopes
+CROWDED = 48  # free neurons before a layer, from which an ellipsoid starts to beat linear bounds
 
 
-def find_ranges(problem: Problem, allowance: float) -> Generator[float, None, tuple[Ranges, list[dict[str, Any]]]]:
+def find_ranges(problem: Problem, allowance: float) -> Generator[float, None, tuple[Ranges, list[Step]]]:
     """Ranges within about `allowance` of work, with the steps that prove them."""
     layers, ranges = problem.layers, Ranges(problem.layers, problem.domain)
-    steps: list[dict[str, Any]] = []
-    cost = size = 0
+    steps: list[Step] = []
     for index, layer in enumerate(layers[1:], 1):
-        own = sum(linear.cost for _, linear in layer.terms)
-        cost, size = cost + own, size + layers[index - 1].size
-        yield work(entries=4 * own + 150 * layer.size, calls=250)
+        yield work(entries=4 * sum(linear.cost for _, linear in layer.terms) + 150 * layer.size, calls=250)
         ranges.extend()
-        if ranges.finite and not layer.is_linear and (index > 1 or hasattr(problem.domain, "radius") or own > 0):
-            each, overhead = work(cost, 12 * size), work(calls=30 * index)
-            share = allowance / min(sum(not later.is_linear for later in layers[index:]), 2)
-            plain = _undecided(ranges, share / each)
-            yield (spent := len(plain) * each + overhead)
-            ranges.tighten(plain, {})
-            steps.append({"layer": index, "bounds": plain, "mixes": []})
-            loose = {
-                i: who for i in range(1, index) if len(who := np.flatnonzero(np.ptp(ranges.lines[i].slope, axis=0)))
-            }
-            each = 2 * each + work(entries=45 * sum(map(len, loose.values())))
-            hard = _undecided(ranges, (share - spent) / (each * 5)) if loose else plain[:0]
-            rounds = int(min(ROUNDS, (share - spent) / (each * len(hard) + 4 * overhead)))
-            rows = max(CHUNK // (4 * size), 1)
-            for start in range(0, len(hard) * (rounds > 1), rows):
-                bounds = hard[start : start + rows]
-                yield (cost_here := rounds * (each * len(bounds) + 4 * overhead))
-                mixes, spent = _optimise(ranges, bounds, loose, rounds), spent + cost_here
-                ranges.tighten(bounds, mixes)
-                listed = [{"layer": i, "neurons": who, "mix": mix} for i, (who, mix) in mixes.items()]
-                steps.append({"layer": index, "bounds": bounds, "mixes": listed})
-            allowance -= spent
+        if ranges.finite and not layer.is_linear:
+            share = Effort(allowance / min(sum(not later.is_linear for later in layers[index:]), 3))
+            for cost in _refine(ranges, share, steps):
+                share.spent += cost
+                yield cost
+            allowance -= share.spent
         ranges.settle()
     return ranges, steps
+
+
+def _refine(ranges: Ranges, effort: Effort, steps: list[Step]) -> Search:
+    """Tighten the latest layer: by linear bounds, by ellipsoids, and by linear bounds with optimised slopes."""
+    index, before = len(ranges.ends) - 1, ranges.layers[: len(ranges.ends)]
+    size = sum(layer.size for layer in before[:-1])
+    each = work(sum(linear.cost for layer in before for _, linear in layer.terms), 12 * size)
+    overhead = work(calls=30 * index)
+    bounds = _undecided(ranges, effort.left / each)
+    yield len(bounds) * each + overhead
+    ranges.tighten(bounds, {})
+    steps.append({"layer": index, "bounds": bounds, "mixes": []})
+
+    loose = {i: who for i in range(1, index) if len(who := np.flatnonzero(np.ptp(ranges.lines[i].slope, axis=0)))}
+    free = sum(map(len, loose.values()))
+    if free >= CROWDED:
+        yield from _confine(ranges, effort, steps)
+
+    each = 2 * each + work(entries=45 * free)
+    hard = _undecided(ranges, effort.left / (5 * each) if free else 0)
+    rounds, rows = int(min(ROUNDS, effort.left / (each * len(hard) + 4 * overhead))), max(CHUNK // (4 * size), 1)
+    for start in range(0, len(hard) if rounds > 1 else 0, rows):
+        bounds = hard[start : start + rows]
+        yield rounds * (each * len(bounds) + 4 * overhead)
+        ranges.tighten(bounds, mixes := _optimise(ranges, bounds, loose, rounds))
+        listed = [{"layer": i, "neurons": who, "mix": mix} for i, (who, mix) in mixes.items()]
+        steps.append({"layer": index, "bounds": bounds, "mixes": listed})
+
+
+def _confine(ranges: Ranges, effort: Effort, steps: list[Step]) -> Search:
+    """Fit ellipsoids to all the undecided neurons, and then to ever fewer, while that narrows their ranges."""
+    system, p, _ = displacements(ranges.layers, ranges.domain, ranges.ends)
+    settings = Settings(effort, np.random.default_rng(len(steps)), Backend(), None)
+    lower, upper = ranges.ends[-1]
+
+    def check(axes: Floats, _: Floats) -> float:
+        steps.append({"layer": len(ranges.ends) - 1, "axes": axes})
+        return 0.0 if ranges.confine(axes) else math.inf
+
+    for share in (1, 2, 4, 8):
+        neurons = _undecided(ranges, math.inf)
+        neurons, widths = neurons[: math.ceil(len(neurons) / 2 / share)], upper - lower
+        if not len(neurons) or 4 * check_work(system) + 40 * sweep_work(system) > effort.left:
+            return
+        weights = np.zeros(len(widths))
+        weights[neurons] = widths[neurons].min() / widths[neurons]
+        yield from shared_multipliers(system, max(p, 2), weights, settings, check)
+        if np.mean((upper - lower)[neurons] / widths[neurons]) > 0.99:
+            return
 
 
 def _undecided(ranges: Ranges, most: float) -> Ints:

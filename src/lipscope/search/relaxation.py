@@ -25,12 +25,13 @@ def rough_product(system: System, p: float, q: float, offer: Offer) -> None:
 
 def tight_product(system: System, p: float, q: float, settings: Settings, offer: Offer) -> Search:
     """The product of operator norms, if there is effort for it."""
-    pending = [linear for layer in system.layers for _, linear in layer.terms if "norm" not in vars(linear)]
+    pending = [linear for layer in system.layers for _, linear in layer.terms if linear not in settings.normed]
     costs = [work(linear.norm_cost, calls=100) for linear in pending]
     if sum(costs) < settings.effort.left and not system.vanishes:
         for linear, cost in zip(pending, costs):
             yield cost
             linear.norm  # noqa: B018  (cached, one step at a time)
+            settings.normed.add(linear)
         step = {"kind": "norms", "tight": True}
         offer(verify(step, system, p, q), step)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lipscope.network.arrays import Backend
+from lipscope.network.maps.base import LinearMap
 from lipscope.proof.steps import Step
 from lipscope.runtime.effort import Effort
 
@@ -21,3 +22,4 @@ class Settings:
     backend: Backend
     rtol: float | None  # of the SDP bound from the SDP's optimum; None chooses by the network's depth
     states: dict[Any, Any] = field(default_factory=dict)  # where each ascent ended, for a warm start
+    normed: set[LinearMap] = field(default_factory=set)  # maps whose norms this call has paid for

@@ -3,18 +3,36 @@
 import math
 from collections.abc import Callable
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
 from lipscope.network.arrays import Backend, Floats
-from lipscope.network.domains import Ball
-from lipscope.network.layer import evaluate, forward
-from lipscope.network.norms import norm
+from lipscope.network.layer import evaluate
 from lipscope.proof.problem import Problem
 from lipscope.runtime.effort import work
-from lipscope.search.climb import Climber, P
+from lipscope.search.climb import Climber, Style
 from lipscope.search.pairs import Pair, pair_at, pass_work, steepness
 from lipscope.search.settings import Search, Settings
+from lipscope.search.terrain import Terrain
+
+ELITE = 16  # points
+PATIENCE = 8  # rounds without a gain
+
+
+class Elite(NamedTuple):
+    """Points, the genes of the climbs that led to them, and their slopes."""
+
+    points: Floats
+    genes: Floats
+    slopes: Floats
+
+    def joined(self, other: "Elite", size: int) -> "Elite":
+        """The steepest of both, with only one of any that have nearly the same slope."""
+        both = Elite(*map(np.concatenate, zip(self, other)))
+        order = np.argsort(-both.slopes, kind="stable")
+        distinct = np.unique(np.round(-2000 * np.log(both.slopes[order] + 1e-300)), return_index=True)[1]
+        return Elite(*(part[order[distinct[:size]]] for part in both))
 
 
 class WitnessSearch:
@@ -24,7 +42,7 @@ class WitnessSearch:
         self.problem, self.settings, self.offer, self.rng = problem, settings, offer, settings.rng.spawn(1)[0]
         self.best, self.tried = -1.0, 0.0  # the best pair's ratio, and the slope of the latest point made into one
         self.terrain = Terrain(problem, self.rng)
-        self.elite: tuple[Floats, Floats] = np.empty((0, problem.layers[0].size)), np.empty(0)
+        self.elite = Elite(np.empty((0, problem.layers[0].size)), np.empty((0, len(Style._fields))), np.empty(0))
         self.consider(self.terrain.sample(int(np.clip(0.002 / pass_work(problem.layers, 1), 1, 32))))
 
     def consider(self, points: Floats) -> None:
@@ -47,37 +65,42 @@ class WitnessSearch:
             if pair and pair.ratio > self.best:
                 self.best = pair.ratio
                 self.offer(pair)
-                self._remember(x[None], np.array([slope]))
+                self.elite = self.elite.joined(
+                    Elite(x[None], np.full((1, len(Style._fields)), 0.4), slope[None]), ELITE
+                )
 
     def search(self) -> Search:
         yield pass_work(self.problem.layers, 16)
-        climber, rng = Climber(self.problem, self._backend(), self.rng), self.rng
-        most = int(np.clip(min(P["flops"] // climber.cost, 2**16 // climber.size), 2, P["batch"]))
+        climber, domain = Climber(self.problem, self._backend(), self.rng), self.problem.domain
+        most, idle = int(np.clip(min(2**26 // climber.cost, 2**16 // climber.size), 2, 96)), 0
         for turn in count():
             if turn == 1:
                 climber.whiten()
-            batch = min(most, 32 << min(turn, 4))
-            kept = round(batch * (1 - P["fresh"])) if turn and len(self.elite[1]) else 0
-            chosen = (rng.random(kept) ** 2 * len(self.elite[1])).astype(int)
-            start = np.concatenate([self.elite[0][chosen], self.terrain.sample(batch - kept)])
-            heat, vigour = (np.exp(rng.uniform(*np.log(P[key]), (batch, 1))) for key in ("tau", "lr"))
-            heat[kept:] **= 0.4
-            rate, lengths = P["gain"] * vigour * heat ** P["power"], self.terrain.lengths(start)
-            start = self.problem.domain.project(start + P["noise"] * rate * lengths * rng.standard_normal(start.shape))
-            affordable = 0.7 * self.settings.effort.left / climber.step_work(batch) - 6
-            steps = int(max(min(P["steps"] * (1 + turn % 3), affordable), 4))
-            points, slopes = yield from climber.climb(start, lengths, heat, rate, steps)
-            points = self.problem.domain.project(np.nan_to_num(points))
-            self._remember(points, slopes)
+            start, genes = self._population(min(most, 32 << min(turn, 2)), inherit=turn > 0)
+            # On a bounded domain, corners lie further out than random points by the root of the dimension.
+            style = Style.of(genes, 2.0 if climber.unbounded else max(math.sqrt(start.shape[1]), 2))
+            lengths = self.terrain.lengths(start)
+            start = domain.project(start + 0.5 * style.rate * lengths * self.rng.standard_normal(start.shape))
+            affordable = 0.7 * self.settings.effort.left / climber.step_work(len(start)) - 6
+            points, slopes = yield from climber.climb(
+                start, lengths, style, int(np.clip(affordable, 4, 20 + 10 * (turn % 3)))
+            )
+            points = domain.project(np.nan_to_num(points))
+            idle = 0 if slopes.max() > 1.002 * self.elite.slopes.max(initial=0) else idle + 1
+            # An elite that has settled in one basin is dropped.
+            self.elite = self.elite.joined(Elite(points, genes, slopes), ELITE if idle % PATIENCE < PATIENCE - 1 else 0)
             if slopes.max() > 0.97 * self.best:
                 self.consider(points[np.argsort(-slopes)[:4]])
 
-    def _remember(self, points: Floats, slopes: Floats) -> None:
-        """Keep the steepest points, but only one of any with nearly the same slope."""
-        points, slopes = np.concatenate([self.elite[0], points]), np.concatenate([self.elite[1], slopes])
-        order = np.argsort(-slopes, kind="stable")
-        distinct = order[np.unique(np.round(-2000 * np.log(slopes[order] + 1e-300)), return_index=True)[1]]
-        self.elite = points[distinct[: P["elite"]]], slopes[distinct[: P["elite"]]]
+    def _population(self, size: int, inherit: bool) -> tuple[Floats, Floats]:
+        """Points and their genes: some from the elite with changes, and the rest fresh and hot."""
+        rng, elite = self.rng, self.elite
+        kept = round(0.65 * size) if inherit and len(elite.slopes) else 0
+        chosen, genes = (rng.random(kept) ** 2 * len(elite.slopes)).astype(int), rng.random((size, len(Style._fields)))
+        genes[kept:, 0] **= 0.4
+        passed = rng.random(genes[:kept].shape) < 0.6
+        genes[:kept][passed] = np.clip(elite.genes[chosen] + rng.normal(0, 0.15, passed.shape), 0, 1)[passed]
+        return np.concatenate([elite.points[chosen], self.terrain.sample(size - kept, elite.points)]), genes
 
     def _backend(self) -> Backend:
         """Float32, unless the scales are extreme or the domain is tiny beside its distance from the origin."""
@@ -86,41 +109,3 @@ class WitnessSearch:
         tame = all(size <= 0 or 1e-8 < size < 1e8 for size in sizes)
         coarse = self.terrain.lengths(x).max() > 1e-3 * np.abs(x).max()
         return self.settings.backend if tame and coarse else Backend(self.settings.backend.device, "float64")
-
-
-class Terrain:
-    """Where in the domain to start, and how far it is natural to move."""
-
-    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
-        self.problem, self.rng, domain = problem, rng, problem.domain
-        self.open = ~np.isfinite(domain.upper - domain.lower)  # coordinates with an infinite side
-        self.anchor = np.where(self.open, np.clip(0, domain.lower, domain.upper), domain.lower / 2 + domain.upper / 2)
-        self.half = np.where(self.open, 0, domain.upper / 2 - domain.lower / 2)
-        if isinstance(domain, Ball):
-            self.half = self.half / len(self.half) ** (1 / domain.p)
-        self.typical = self._typical_size() if self.open.any() else 0.0
-
-    def sample(self, number: int) -> Floats:
-        """Fresh points. On open sides they range from near the anchor to where biases no longer matter."""
-        rng, shape = self.rng, (number, len(self.anchor))
-        far = self.typical * np.exp(rng.uniform(math.log(0.01), math.log(30), (number, 1)))
-        spread = np.where(self.open, far * rng.standard_normal(shape), self.half * rng.uniform(-1.2, 1.2, shape))
-        return self.problem.domain.project(self.anchor + spread)
-
-    def lengths(self, x: Floats) -> Floats:
-        """For each point and coordinate: the domain's half-width, or the point's own distance from the anchor."""
-        size = norm((x - self.anchor) * self.open, 2)[:, None] / math.sqrt(max(self.open.sum(), 1))
-        return np.where(self.open, size + 0.01 * self.typical, self.half)
-
-    def _typical_size(self) -> float:
-        """The size of input at which it starts to outweigh the first biases, or to bend a smooth activation."""
-        layers, sizes = self.problem.layers, []
-        before = evaluate(layers, self.anchor)[1]
-
-        def probe(index: int, z: Floats) -> Floats:
-            if not layers[index].is_linear and np.abs(z).mean() > 0:
-                sizes.append((np.abs(before[index]).mean() + (not layers[index].activation.kinks)) / np.abs(z).mean())
-            return z
-
-        forward(layers, self.rng.standard_normal((2, len(self.anchor))) * self.open, probe)
-        return next((float(size) for size in sizes if 0 < size < 1e200), 1.0)

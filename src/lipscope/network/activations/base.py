@@ -37,6 +37,10 @@ class Activation(ABC):
         """Where the derivative jumps, in ascending order."""
         return ()
 
+    def secants(self, lower: Floats, upper: Floats, start: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+        """Bounds on the slopes to anywhere in the finite [lower, upper] from one point of it, known to lie in `start`."""
+        return self.slopes(lower, upper)
+
     def third_derivative(self, lower: Floats, upper: Floats, most: Floats) -> Any:
         """A bound on its size over an interval whose slopes are at most `most`; infinity is always safe."""
         return np.inf

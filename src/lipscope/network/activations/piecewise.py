@@ -84,6 +84,14 @@ class LeakyRelu(Piecewise):
     def value(self, z: Array) -> Array:
         return namespace(z).where(z > 0, z, z * self.leak)
 
+    def secants(self, lower: Floats, upper: Floats, start: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+        # The least and the most of a segment from the start that can lie above zero.
+        above, below = np.maximum(start[0], 0), np.maximum(-start[1], 0)
+        shares = above / (above + np.abs(lower) + TINY), 1 - below / (below + np.abs(upper) + TINY)
+        ends, error = self.leak + (1 - self.leak) * np.array(shares), 8 * EPS * (1 + np.abs(self.leak))
+        least, most = self.slopes(lower, upper)
+        return np.maximum(least, ends.min(0) - error), np.minimum(most, ends.max(0) + error)
+
 
 @dataclass(frozen=True, eq=False)
 class Relu(LeakyRelu):

@@ -19,11 +19,15 @@ def limits(survey: Survey, weights: Floats) -> Floats:
 def separated(circuit: Circuit, survey: Survey, weights: Floats) -> Bools:
     """On a bounded domain: whether the weighted sum of the constraints is negative all over the cell."""
     limit, size, slack = limits(survey, weights), np.abs(weights), survey.noise + survey.error
-    total = np.einsum("icv,cv->ci", survey.rows, weights)
+    total = (
+        np.einsum("icv,cv->ci", survey.rows, weights[:, circuit.inputs :]) + survey.half * weights[:, : circuit.inputs]
+    )
     reach = np.abs(total).sum(-1)
     if circuit.ball:
         reach = np.fmin(reach, np.add(*ball_extent(circuit.ball, total / survey.half, survey.origin)))
-    magnitude = np.abs(survey.value) + np.abs(limit) + slack + np.abs(survey.rows).sum(0)
+    magnitude = (
+        np.abs(survey.value) + np.abs(limit) + slack + np.column_stack([survey.half, np.abs(survey.rows).sum(0)])
+    )
     error = up(2 * (circuit.variables + 8) * EPS * ((size * magnitude).sum(-1) + np.abs(reach)))
     return (weights * (survey.value - limit) + size * slack).sum(-1) + reach + error < 0
 
@@ -40,7 +44,8 @@ def cancelled(circuit: Circuit, survey: Survey, weights: Floats) -> Bools:
     pick = np.arange(len(order))[:, None], order
     real, limit = used[pick], limits(survey, weights)[pick]
     # Each constraint is scaled by its weight, so that the weights become ones, and then to about unit length.
-    rows, constant = survey.rows[:, *pick].transpose(1, 2, 0), survey.value[pick] - limit
+    rows = survey.rows_at(np.repeat(pick[0], order.shape[1]), order.ravel()).T.reshape(*order.shape, -1)
+    constant = survey.value[pick] - limit
     error = np.where(real, survey.noise[pick] + survey.error[pick] + 4 * EPS * np.abs(constant), 0)
     length = np.abs(rows).sum(-1) + np.abs(constant) + error
     scale = np.where(real, np.sign(weights[pick]) / length, 0)

@@ -75,12 +75,10 @@ def _slope_forms(layer: Layer, survey: Survey, place: slice) -> tuple[Floats, Fl
     width, offset = upper - lower, survey.value[:, place] - lower
     rate, slack = (right - left) / width, survey.noise[:, place] + survey.error[:, place]
     bulge = layer.activation.third_derivative(lower, upper, np.abs(center) + radius) * width**2 / 8
-    rounding = (
-        8 * EPS * (np.abs(left) + np.abs(rate) * (np.abs(offset) + width + np.abs(survey.rows[:, :, place]).sum(0)))
-    )
+    rounding = 8 * EPS * (np.abs(left) + np.abs(rate) * (np.abs(offset) + width + np.abs(survey.rows_in(place)).sum(0)))
     rest = up(bulge + doubt.max(0) + np.abs(rate) * slack + rounding, 8)
     better = (rest < radius) & (width > 0)
-    rows = survey.rows[:, :, place] * np.where(better, rate, 0)
+    rows = survey.rows_in(place) * np.where(better, rate, 0)
     return np.where(better, left + rate * offset, center), rows, np.where(better, rest, radius)
 
 

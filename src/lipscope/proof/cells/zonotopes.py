@@ -10,7 +10,7 @@ import numpy as np
 from lipscope.network.activations.base import Activation
 from lipscope.network.arrays import Bools, Floats, Ints
 from lipscope.network.domains import Ball
-from lipscope.network.norms import dual, norm_above
+from lipscope.network.norms import dual, norm_above, norm_below
 from lipscope.network.rounding import EPS, up
 from lipscope.proof.cells.circuit import Circuit, affine_pieces
 from lipscope.proof.cells.columns import Columns
@@ -35,7 +35,7 @@ class Survey:
     radius: Floats
     half: Floats  # (cells, inputs)
     value: Floats
-    rows: Floats  # (inputs, cells, variables)
+    rows: Floats  # (inputs, cells, neurons); an input's row is `half` times a unit vector, and is not stored
     noise: Floats
     error: Floats
 
@@ -46,6 +46,18 @@ class Survey:
     @property
     def contradictory(self) -> Bools:
         return np.asarray((self.lower > self.upper).any(-1))
+
+    def rows_in(self, place: slice) -> Floats:
+        """The rows of one hidden layer."""
+        return self.rows[:, :, place.start - len(self.rows) : place.stop - len(self.rows)]
+
+    def rows_at(self, cell: Ints, variable: Ints) -> Floats:
+        """(inputs, count): the row of one variable in each of these cells."""
+        size = len(self.rows)
+        rows = self.rows[:, cell, np.maximum(variable - size, 0)] * (variable >= size)
+        inputs = np.flatnonzero(variable < size)
+        rows[variable[inputs], inputs] = self.half[cell[inputs], variable[inputs]]
+        return rows
 
     def take(self, which: Ints) -> "Survey":
         parts = {name: part[which] for name, part in vars(self).items() if name not in ("cells", "rows")}
@@ -61,8 +73,7 @@ def survey(circuit: Circuit, cells: Cells) -> Survey:
         origin = lower[:, :size] / 2 + upper[:, :size] / 2
         half = up(np.maximum(np.maximum(upper[:, :size] - origin, origin - lower[:, :size]), 0))
     center, radius, value, noise, error = np.zeros((5, *lower.shape))
-    rows = np.empty((size, *lower.shape))
-    rows[:, :, :size], value[:, :size] = np.eye(size)[:, None] * half, origin
+    rows, value[:, :size] = [], origin
     columns, summing = Columns(half, diagonal=True), (circuit.variables + 16) * EPS
     middle, slop, extent = [origin], [np.zeros_like(origin)], [half]
     for layer, place in zip(circuit.layers[1:-1], circuit.places[1:]):
@@ -85,7 +96,8 @@ def survey(circuit: Circuit, cells: Cells) -> Survey:
         lower[:, place], upper[:, place], high = low, high, np.maximum(low, high)
         least, most = layer.activation.slopes(low, high)
         center[:, place], radius[:, place] = sector(least, most)
-        value[:, place], rows[:, :, place], noise[:, place], error[:, place] = mid, z[:size], by_noise, lost
+        value[:, place], noise[:, place], error[:, place] = mid, by_noise, lost
+        rows.append(z[:size])
         slope, offset, gap = _line(layer.activation, low, high, least, most, circuit.bounded)
         steepness = np.abs(slope)
         own = (gap > 0.02 * steepness * reach) & (least < most) & circuit.bounded  # worth a column of its own
@@ -94,7 +106,10 @@ def survey(circuit: Circuit, cells: Cells) -> Survey:
         extent.append(steepness * reach + gap)
         carried = np.where(steepness > 0, steepness * lost, 0)
         slop.append((carried + np.where(own, 0, gap)) * (1 + summing) + summing * (np.abs(offset) + gap))
-    return Survey(cells, lower, upper, center, radius, half, value, rows, noise, error)
+    if ball := circuit.ball:
+        gaps = np.maximum(np.maximum(lower[:, :size] - ball.center, ball.center - upper[:, :size]), 0)
+        lower[norm_below(gaps, ball.p) > ball.radius] = np.inf
+    return Survey(cells, lower, upper, center, radius, half, value, np.concatenate(rows, 2), noise, error)
 
 
 def _line(

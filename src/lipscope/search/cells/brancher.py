@@ -18,33 +18,29 @@ from lipscope.search.branching import Assessment
 from lipscope.search.cells.interior import locate
 from lipscope.search.cells.splits import choose, prefers_inputs
 
-MAX_VARIABLES = 4000
-T = dict(rank=5, sweeps=3, mom=0.4, fold=0.5, noise=0.03, margin=0.04, lag=(0.03, 0.3))
+MAX_VARIABLES, MAX_ENTRIES = 4000, 2**25  # of a circuit, and of the matrices that make it
+RANK, SWEEPS, MOMENTUM = 5, 3, 0.4  # of the ascent in a cell, from its parent's
 
 
 def neurons_to_keep(problem: Problem, ranges: list[Ends]) -> dict[int, Ints] | None:
-    """The neurons that are not linear on the domain; all the live ones, if folding them would add more than it saves."""
-    pieces = domain_slopes(problem, ranges)
+    """The neurons that are not linear on the domain, or all the live ones if most are not; None if too many."""
+    pieces, inputs = domain_slopes(problem, ranges), int(problem.moving.sum())
     slopes = {index: pieces[index][0] for index, layer in enumerate(problem.layers) if not layer.is_linear}
-    free = {index: np.flatnonzero(np.isnan(slope)) for index, slope in slopes.items()}
-    live = {index: np.flatnonzero(slope != 0) for index, slope in slopes.items()}
-    room, (frees, lives) = MAX_VARIABLES - problem.moving.sum(), (sum(map(len, x.values())) for x in (free, live))
-    if frees > room or MAX_VARIABLES * sum(layer.size for layer in problem.layers) > 2**28 * MAX_VARIABLES / (
-        MAX_VARIABLES - room + frees
-    ):
-        return None
-    chosen = free if frees < T["fold"] * lives or lives > room else live
-    return {index: neurons for index, neurons in chosen.items() if len(neurons)}
+    free = {index: who for index, slope in slopes.items() if len(who := np.flatnonzero(np.isnan(slope)))}
+    live = {index: who for index, slope in slopes.items() if len(who := np.flatnonzero(slope != 0))}
+    most = min(MAX_VARIABLES, MAX_ENTRIES // sum(layer.size for layer in problem.layers)) - inputs
+    frees, lives = (sum(map(len, chosen.values())) for chosen in (free, live))
+    return live if lives <= min(2 * frees, most) else free if frees <= max(most, 0) else None
 
 
 class LipschitzBrancher:
-    """A cell's state is its parent's ascent, a point in the parent, and how well halving inputs has gone."""
+    """A cell's state is its parent's ascent, and a point in the parent."""
 
     def __init__(self, leaves: Leaves, rng: np.random.Generator) -> None:
         self.leaves, self.circuit = leaves, (circuit := leaves.circuit)
         self.roots, self.batch = leaves.roots, leaves.batch
-        self.balanced, self.rank = Balanced.of(circuit.system, Backend(), rng), T["rank"]
-        self.state_size = self.rank * leaves.width + circuit.inputs
+        self.balanced = Balanced.of(circuit.system, Backend(), rng)
+        self.state_size = RANK * leaves.width + circuit.inputs
         self.origin = sum(circuit.ranges[0]) / 2 if circuit.bounded else np.zeros(circuit.inputs)
         rows = circuit.outputs if leaves.outlets is None else 1
         self.taylor = circuit.smooth and circuit.bounded and rows * (circuit.inputs + 1) <= 256
@@ -61,7 +57,7 @@ class LipschitzBrancher:
         empty, free = surveyed.contradictory, np.count_nonzero(surveyed.radius, axis=1)
         gated = np.isfinite(cells.lower[:, size:]).any(-1) | np.isfinite(cells.upper[:, size:]).any(-1)
         point = np.where(gated[:, None], state[:, -size:] + self.origin, surveyed.origin)
-        if len(unsure := np.flatnonzero(~empty & (gated | bool(circuit.ball)))):
+        if len(unsure := np.flatnonzero(~empty & gated)):
             point[unsure], empty[unsure], shown = locate(
                 self.leaves, surveyed.take(unsure), point[unsure], free[unsure] == 0
             )
@@ -73,9 +69,7 @@ class LipschitzBrancher:
             impact, leaning = (np.nan_to_num(part[:, : circuit.variables]) for part in ascent.shares())
             by_input = prefers_inputs(circuit, surveyed, impact)
             variable, threshold = choose(circuit, surveyed, impact, leaning, point[alive], by_input)
-            lag = np.where(
-                variable == LEAF, -np.inf, np.where(by_input, np.clip(free[alive] / 100, 0.3, 0.8), T["lag"][0])
-            )
+            lag = np.where(variable == LEAF, -np.inf, np.where(by_input, np.clip(free[alive] / 100, 0.3, 0.8), 0.03))
             bound, shown, checked = self._bound(surveyed, ascent, inherited[alive], enough, lag)
             result.bound[alive], result.variable[alive], result.threshold[alive] = bound, variable, threshold
             evidence.kind[alive], evidence.data[alive] = shown
@@ -117,15 +111,15 @@ class LipschitzBrancher:
 
     def _ascend(self, cells: Survey, vectors: Any, rng: np.random.Generator) -> Ascent:
         circuit, cold = self.circuit, ~vectors.any(-1)
-        vectors = vectors.reshape(len(vectors), self.rank, -1).transpose(1, 0, 2)
-        state = vectors + T["noise"] * random_state(circuit.layers, self.rank, rng, (1,))
+        vectors = vectors.reshape(len(vectors), RANK, -1).transpose(1, 0, 2)
+        state = vectors + 0.03 * random_state(circuit.layers, RANK, rng, (1,))
         ones = np.ones(circuit.outputs)
         center, radius = ([part[:, place] for place in circuit.places[:-1]] for part in (cells.center, cells.radius))
         (p, q), (inlet, outlet) = self.leaves.norms, self.leaves.directions(cells.cells.root)
         ascent = Ascent(
             self.balanced, [*center, ones], [*radius, 0 * ones], max(p, 2), min(q, 2), state, inlet=inlet, outlet=outlet
         )
-        ascent.sweep(20 if cold.all() else 8 if cold.any() else T["sweeps"], T["mom"])
+        ascent.sweep(20 if cold.all() else 8 if cold.any() else SWEEPS, MOMENTUM)
         return ascent
 
     def _logarithms(self, ascent: Ascent, cells: Survey, which: Ints, crowding: Floats) -> Any:
@@ -134,7 +128,7 @@ class LipschitzBrancher:
         data = np.ones((len(which), self.leaves.width))
         data[:, : entry.shape[1]] = entry[which]
         # A few sweeps leave many interacting multipliers short of feasible, so each layer gets a growing margin.
-        margin = 1 + T["margin"] * np.minimum(crowding[which, None], 1) ** 2
+        margin = 1 + 0.04 * np.minimum(crowding[which, None], 1) ** 2
         for level, (axes, place) in enumerate(zip(hidden, self.circuit.places[1:]), 1):
             data[:, place] = np.where(cells.radius[which, place] > 0, axes[which] * margin**level, 1)
         data[:, self.circuit.variables :][:, : leaving.shape[1]] = leaving[which] * ascent.estimate[which, None]

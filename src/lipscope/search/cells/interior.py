@@ -12,7 +12,6 @@ from lipscope.proof.cells.zonotopes import Survey
 from lipscope.proof.tree import Evidence
 
 MAX_INPUTS = 64  # up to which a cell gets its own least-squares problem
-STATS = dict(asked=0, nnls=0, exact=0, sep=0, fail=0, second=0)
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Cones:
         cell, side, variable = np.nonzero(known)
         sign, error = 1.0 - 2 * side, cells.error[cell, variable]
         rows = np.empty((size + 1, len(cell)))
-        rows[:-1] = cells.rows[:, cell, variable] * sign
+        rows[:-1] = cells.rows_at(cell, variable) * sign
         rows[-1] = sign * (cells.value[cell, variable] - limit[cell, side, variable]) + cells.noise[cell, variable]
         rows[-1] += error * (error > 1e-6 * np.abs(rows).sum(0)) * (cells.noise[cell, variable] > 0)
         unit = np.abs(rows).sum(0)
@@ -80,7 +79,6 @@ def locate(leaves: Leaves, cells: Survey, guess: Floats, central: Bools) -> tupl
             signed = cones.signed(weights, which, leaves.width)
             evidence.kind[which], evidence.data[which] = kind, np.sign(signed) if kind == Kind.EXACT else signed
             empty[which] = leaves.prove(kind, cells, which, evidence.data[which]) == 0
-            STATS["exact" if kind == Kind.EXACT else "sep"] += len(which)
         return which[~empty[which]]
 
     if circuit.bounded and (ball or not small):
@@ -88,28 +86,25 @@ def locate(leaves: Leaves, cells: Survey, guess: Floats, central: Bools) -> tupl
         if len(some := np.flatnonzero(~inside)):
             u[some], weights[some], inside[some] = _descend(cones.H[some], u[some], ball, cells.take(some))
             judge(some[~inside[some]], Kind.FARKAS)
-    STATS["asked"] += count
     if small or not circuit.bounded:
         some = np.flatnonzero((~inside | central) & ~empty)
-        STATS["nnls"] += len(some)
         centres, weights[some], found = _centres(cones.H[some], cones.count[some])
         if ball:
             found &= ball.contains(cells.origin[some] + cells.half[some] * centres)
         u[some[found]] = centres[found]
         left = judge(some[weights[some].any(-1) & ~inside[some]], Kind.FARKAS)
-        STATS["second"] += len(left)
         for cell in left:
             weights[cell] = _strict_weights(cones.H[cell, : cones.count[cell]], weights[cell])
-        STATS["fail"] += len(judge(judge(left, Kind.FARKAS), Kind.EXACT))
+        judge(judge(left, Kind.FARKAS), Kind.EXACT)
     return cells.origin + cells.half * u, empty, evidence
 
 
 def _step_inside(H: Floats, u: Floats) -> tuple[Floats, Bools]:
-    """Cross the most violated constraint along its normal, to halfway before the next one. Twice, sliding along it."""
+    """A few steps along the normal of the most violated constraint, which find a point in most roomy cells."""
     v, everyone = np.column_stack([u, np.ones(len(u))]), np.arange(len(u))
     v /= np.sqrt(np.einsum("ci,ci->c", v, v))[:, None]
     slack = np.einsum("cri,ci->cr", H, v)
-    for _ in range(STEPS):
+    for _ in range(6):
         worst = slack.argmin(-1)
         way = H[everyone, worst]
         rate = np.einsum("cri,ci->cr", H, way)
@@ -122,14 +117,10 @@ def _step_inside(H: Floats, u: Floats) -> tuple[Floats, Bools]:
     return np.where(inside[:, None], v[:, :-1] / v[:, -1:], u), inside
 
 
-STEPS = 6
-EPSI = [0.1]
-
-
 def _centres(H: Floats, counts: Ints) -> tuple[Floats, Floats, Bools]:
     """The point of least norm in the hull of a cone's unit rows is deepest inside it, or 0 if it is empty."""
-    systems = np.concatenate([H, np.full((*H.shape[:2], 1), EPSI[0])], 2)
-    systems[:, 0, -1] = 1
+    systems = np.concatenate([H, np.full((*H.shape[:2], 1), 0.1)], 2)
+    systems[:, 0, -1] = 1  # favours t > 0, which makes an empty cell's sum negative
     weights, target = np.zeros(H.shape[:2]), np.eye(systems.shape[2])[-1]
     for cell, count in enumerate(counts.tolist()):
         weights[cell, :count] = _least_squares(systems[cell, :count].T, target)

@@ -9,20 +9,22 @@ from lipscope.proof.cells.circuit import Circuit
 from lipscope.proof.cells.zonotopes import Survey
 from lipscope.proof.tree import LEAF
 
-S = dict(gap=0.7, early=0.4, per=2.5, small=2.0**-14, boxgap=0.2, most=10)
+FEW_INPUTS = 10  # up to which halving them can pay; twice as many for a smooth network
+FEW_GATES = 2.5  # free neurons per input, below which splitting them is quicker
+SMALLEST = 2.0**-14  # a side of a cell, as a share of the domain's
 
 
 def prefers_inputs(circuit: Circuit, cells: Survey, impact: Floats) -> Bools:
     """Halving an input settles many neurons at once, if there are few inputs. Gates finish the job."""
     size = circuit.inputs
-    if not circuit.bounded or size > S["most"] * (2 if circuit.smooth else 1):
+    if not circuit.bounded or size > FEW_INPUTS * (2 if circuit.smooth else 1):
         return np.zeros(len(impact), bool)
     kinked = np.concatenate(
         [np.full(layer.size, isinstance(layer.activation, Piecewise)) for layer in circuit.layers[:-1]]
     )
     # Where kinks meet, halving never ends.
-    large = (cells.half / (circuit.upper - circuit.lower)[:size]).min(-1) > S["small"]
-    many = np.count_nonzero(cells.radius * kinked, axis=1) > S["per"] * size
+    large = (cells.half / (circuit.upper - circuit.lower)[:size]).min(-1) > SMALLEST
+    many = np.count_nonzero(cells.radius * kinked, axis=1) > FEW_GATES * size
     many &= circuit.system.free > 8 * size  # a small network is done sooner by its gates alone
     return (many & large) | (impact @ ~kinked > impact @ kinked)
 
@@ -41,7 +43,7 @@ def choose(
         gains = impact * _gate_weights(circuit, cells, impact, leaning, point) * ~by_input[:, None]
     if by_input.any():  # credit each input with its share of the free neurons' ranges
         sizes = np.abs(cells.rows)
-        gains[:, :size] = np.einsum("icv,cv->ci", sizes, impact / (sizes.sum(0) + 1e-300)) * by_input[:, None]
+        gains[:, :size] = np.einsum("icv,cv->ci", sizes, impact[:, size:] / (sizes.sum(0) + 1e-300)) * by_input[:, None]
     variable = gains.argmax(-1)
     lower, upper = cells.lower[everyone, variable], cells.upper[everyone, variable]
     threshold = lower / 2 + upper / 2
@@ -54,12 +56,13 @@ def choose(
 
 def _gate_weights(circuit: Circuit, cells: Survey, impact: Floats, leaning: Floats, point: Floats) -> Floats:
     """Prefer early gates, whose constraints are exact, and gates that the cell's own point sets against the bound."""
-    z = cells.value + np.einsum("icv,ci->cv", cells.rows, (point - cells.origin) / cells.half)
+    z = cells.value.copy()
+    z[:, circuit.inputs :] += np.einsum("icv,ci->cv", cells.rows, (point - cells.origin) / cells.half)
     weights, preference = np.zeros_like(impact), np.ones((len(z), 1))
     for layer, place in zip(circuit.layers[1:-1], circuit.places[1:]):
         agreement = leaning[:, place] * np.sign(layer.activation.derivative(z[:, place]) - cells.center[:, place])
-        weights[:, place] = preference * (1 - S["boxgap" if circuit.bounded else "gap"] * agreement)
-        later = S["early"] if circuit.bounded or circuit.smooth else 1e-12
+        weights[:, place] = preference * (1 - (0.2 if circuit.bounded else 0.7) * agreement)
+        later = 0.4 if circuit.bounded or circuit.smooth else 1e-12
         preference = np.where(impact[:, place].any(-1, keepdims=True), preference * later, preference)
     return weights
 
