@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from lipscope.analysis.conditioning.call import conditioning, default_budget
+from lipscope.analysis.conditioning.call import WEIGHTS_PER_UNIT, conditioning, weight_count
 from lipscope.analysis.conditioning.distortion import chosen_points, distortion
 from lipscope.analysis.conditioning.results import Conditioning
 from lipscope.analysis.conditioning.shares import portion, ranges_on, spending
 from lipscope.analysis.conditioning.stack import affordable_floor, real_collision
 from lipscope.analysis.conditioning.table import LayerRow, Layers
-from lipscope.analysis.lipschitz import lipschitz
-from lipscope.analysis.results import Witness
+from lipscope.analysis.lipschitz import lipschitz, upper_bound
+from lipscope.analysis.results import Bracket, Status, Witness
 from lipscope.network.domains import Domain, region
 from lipscope.network.fusion import keep
 from lipscope.network.graph import Network
@@ -26,7 +26,7 @@ from lipscope.proof.problem import Question
 from lipscope.proof.ranges import Ranges
 from lipscope.runtime.effort import Effort, one_blas_thread, whole_number, work
 
-BUDGET_PER_ROW, LEAST_BUDGET = 0.2, 1.0
+BUDGET_PER_ROW, LEAST_BUDGET, MAX_EXTRA = 0.2, 1.0, 20.0  # the default budget, and the most that size adds to it
 
 
 def layers(
@@ -52,7 +52,9 @@ def layers(
     sized_region(domain, net.input_size)  # refuses a single point
     stages, seed = [*_stages(net.fused)], whole_number(seed, "seed", 0)
     if budget is None:
-        effort.budget = max(BUDGET_PER_ROW * len(stages), LEAST_BUDGET) + 2 * default_budget(net, 0)
+        effort.budget = max(BUDGET_PER_ROW * len(stages), LEAST_BUDGET) + min(
+            3 * weight_count(net) / WEIGHTS_PER_UNIT, MAX_EXTRA
+        )
     options = {"rtol": rtol, "seed": seed, "certificate": certificate, "workers": workers}
     rows: list[LayerRow] = []
     sizes = np.array([sum(linear.cost for _, linear in net.fused[index].terms) + 100_000 for _, index in stages])
@@ -100,7 +102,10 @@ def _row(
         note = "its input never changes, so U, L and beta do not apply"
     else:
         alone = Network(keep(nodes, ancestors(nodes, index, source)))
-        found = conditioning(alone, domain=inputs if source else domain, **options, **spending(effort, 0.35))
+        if _in_time(alone, effort):
+            found = conditioning(alone, domain=inputs if source else domain, **options, **spending(effort, 0.35))
+        else:
+            note = "the time limit left no room for U, L and beta"
     merges, pair = None, None
     if found is not None and source is not None:
         merges, pair = _on_real_inputs(found, ranges, source, index, effort, options["seed"])
@@ -115,13 +120,26 @@ def _row(
         operator_norm=None if layer.shortcut else _operator_norm(layer, effort),
         dead=int((upper <= 0).sum()) if gated else None,
         always_on=int(((lower >= 0) & (upper > 0)).sum()) if gated else None,
-        up_to_here=lipschitz(prefix, domain=domain, **options, **spending(effort, 1)),
+        up_to_here=_up_to_here(prefix, domain, effort, options),
         conditioning=found,
         merges_real_inputs=merges,
         real_collision=pair,
         note=note,
         network=prefix,
     )
+
+
+def _in_time(net: Network, effort: Effort) -> bool:
+    """Whether a deadline leaves room to check one pair of inputs, with which every bracket begins."""
+    least = work(60 * weight_count(net), 800 * sum(layer.size for layer in net.fused))
+    return effort.time_limit is None or least < max(effort.left, 0.01)
+
+
+def _up_to_here(prefix: Network, domain: Domain | None, effort: Effort, options: dict[str, Any]) -> Bracket:
+    if _in_time(prefix, effort):
+        return lipschitz(prefix, domain=domain, **options, **spending(effort, 1))
+    bound = upper_bound(prefix, domain=domain, certificate=options["certificate"], **spending(effort, 1))
+    return Bracket(0.0, bound.value, Status.TIME_LIMIT, certificate=bound.certificate, upper_method=bound.method)
 
 
 def _on_real_inputs(

@@ -21,8 +21,8 @@ from lipscope.proof.conditioning.cones import Region, convex, sized_region
 from lipscope.runtime.effort import Effort, cores, nonnegative, one_blas_thread, whole_number
 from lipscope.runtime.errors import InputError
 
-BUDGET, MAX_BUDGET = 2.0, 30.0
-WEIGHTS_PER_UNIT = 500_000
+BUDGET, MAX_BUDGET = 2.0, 30.0  # the default, and the most that it grows to on a large network
+WEIGHTS_PER_UNIT = 10**6
 THREADED = 500_000  # weights, above which the BLAS may use its threads
 
 
@@ -50,7 +50,7 @@ def conditioning(
     effort = Effort(BUDGET if budget is None else budget, time_limit)
     net = _network(A, b)
     if budget is None:
-        effort.budget = default_budget(net)
+        effort.budget = min(BUDGET + weight_count(net) / WEIGHTS_PER_UNIT, MAX_BUDGET)
     inputs, scale = sized_region(domain, net.input_size), math.sqrt(net.output_size) if normalized else 1.0
     goal, seed = Goal(rtol, nonnegative(atol, "atol") * scale), whole_number(seed, "seed", 0)
     measured = None
@@ -76,7 +76,7 @@ def conditioning(
             U, L, beta, claim.injective, claim.domain, claim.normalized, net, proven, measured, effort.seconds
         )
 
-    with np.errstate(all="ignore"), one_blas_thread(cores(workers) == 1 or _weights(net) < THREADED):
+    with np.errstate(all="ignore"), one_blas_thread(cores(workers) == 1 or weight_count(net) < THREADED):
         call: LayerSearch | StackSearch
         if is_one_matrix(net):
             call = LayerSearch(net.fused[1], inputs, goal, effort, seed, workers)
@@ -90,12 +90,7 @@ def conditioning(
         return result(unfinished(effort, ran_out))
 
 
-def default_budget(net: Network, least: float = BUDGET) -> float:
-    """The work that a call takes unless told otherwise, which grows with the network."""
-    return min(least + _weights(net) / WEIGHTS_PER_UNIT, MAX_BUDGET)
-
-
-def _weights(net: Network) -> int:
+def weight_count(net: Network) -> int:
     return sum(linear.cost for layer in net.fused for _, linear in layer.terms)
 
 

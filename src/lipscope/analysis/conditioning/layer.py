@@ -39,6 +39,7 @@ class LayerSearch:
         offers = {sign: partial(self._offer_pair, sign) for sign in (1, -1)}
         self.witnesses = Witnesses(self.chart, effort, np.random.default_rng(seed), offers, self._offer_collision)
         self.witnesses.glance()
+        effort.spent += work(entries=60 * self.chart.rows.size)
 
     @cached_property
     def patterns(self) -> Patterns:

@@ -1,6 +1,5 @@
 """The work on any network but one ReLU matrix: U as a Lipschitz constant, and L by a product and a search."""
 
-import math
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -171,7 +170,8 @@ def real_collision(layers: Sequence[Layer], source: int, domain: Domain, effort:
                 directions = witnesses.strongest(source, x, count)
                 if directions is None or not merges(layers, source, domain, x, directions):
                     continue
-                if (y := witnesses.colliding(x, directions.sum(0) / math.sqrt(count))) is not None:
+                y = witnesses.colliding(x, witnesses.rng.standard_normal(count) @ directions)
+                if y is not None and ratio_ends(layers[: source + 1], domain, x, y)[0] > 0:
                     found.append(np.stack([x, y]))
                     return
 

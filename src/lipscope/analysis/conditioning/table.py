@@ -106,7 +106,7 @@ class Layers:
                 0, f"Largest gain: {names[steepest]}, with U at least {rounded_down(gains[steepest], DIGITS)}."
             )
         if lossy := [names[row] for row in self if row.real_collision]:
-            lines.append(f"Information is lost in {', '.join(lossy)}: each merges two real inputs of the network.")
+            lines.append(f"Information is lost in {', '.join(lossy)}: two real inputs of the network merge there.")
         lines += [f"'{word}': {text}." for word, text in LEGEND.items() if any(row.verdict == word for row in self)]
         if any(row.distortion for row in self):
             lines.append("'measured on data': the ratios of distances over the data's pairs, which bound nothing else.")

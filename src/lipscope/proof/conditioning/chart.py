@@ -113,6 +113,9 @@ class Chart:
         """Bounds on each row over the whole domain."""
         hull = self.hull
         falls, rises = np.isinf(hull.lower), np.isinf(hull.upper)
+        if falls.all() and rises.all():
+            varies = np.where(self.envelope.any(1), math.inf, 2 * self.bias_error + EPS * np.abs(self.bias))
+            return self.bias - varies, self.bias + varies
         anchor = np.where(falls, np.where(rises, 0, hull.upper), hull.lower)
         lower = np.array([[*anchor, 1], [*-1.0 * falls, 0]])  # a finite part, and the directions that leave it
         upper = np.array([[*np.where(rises, anchor, hull.upper), 1], [*1.0 * rises, 0]])

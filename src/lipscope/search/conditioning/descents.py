@@ -1,6 +1,7 @@
 """Gradient searches on a batch of starts: for extreme patterns, for extreme pairs, and for few active neurons."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from lipscope.proof.conditioning.cones import Sparse
 from lipscope.search.conditioning.frame import Adam, Frame
 
 
-def schedule(first: Floats | float, last: Floats | float, steps: int) -> Iterator[Floats]:
+def schedule(first: Any, last: Any, steps: int) -> Iterator[Any]:
     """A geometric fall."""
-    return (first * np.power(last / first, step / max(steps - 1, 1)) for step in range(steps))
+    return (first * (last / first) ** (step / max(steps - 1, 1)) for step in range(steps))
 
 
 def extreme_patterns(
@@ -51,12 +52,13 @@ def extreme_pairs(
 ) -> tuple[Floats, Floats]:
     """Raise or lower the ratio of distances of pairs (2, starts, inputs). Returns the best of each, and its ratio."""
     move, best, best_pairs = Adam(), np.full(pairs.shape[1], -np.inf), pairs.copy()
+    precision = layers[-1].bias.dtype
     for rate in schedule(heat, 0.01 * heat, steps):
-        output, before = evaluate(layers, pairs)
+        output, before = evaluate(layers, pairs.astype(precision))
         change, step, span = output[0] - output[1], pairs[0] - pairs[1], frame.span(pairs).max(0)
         moved, distance = (change * change).sum(1, keepdims=True), (step * step).sum(1, keepdims=True)
         apart = np.sqrt(((step / span) ** 2).mean(1, keepdims=True, where=span > 0))
-        score = np.where(apart > 1e-5, sign * np.sqrt(moved / distance), -np.inf)[:, 0]
+        score = np.where(apart > np.finfo(precision).eps ** (1 / 3), sign * np.sqrt(moved / distance), -np.inf)[:, 0]
         better = score > best
         best[better], best_pairs[:, better] = score[better], pairs[:, better]
         pull = _pulled_back(layers, before, np.stack([change, -change])) - np.stack([step, -step]) * (moved / distance)
@@ -70,12 +72,12 @@ def quiet_points(layers: Sequence[Layer], frame: Frame, x: Floats, steps: int) -
     """Turn off as many of the last layer's neurons as possible. Returns the best points, and how many stay on."""
     move, best, best_x = Adam(), np.full(len(x), np.inf), x.copy()
     for width, rate in zip(schedule(0.5, 0.03, steps), schedule(0.3, 0.02, steps)):
-        before = evaluate(layers, x)[1]
+        before = evaluate(layers, x.astype(layers[-1].bias.dtype))[1]
         z = before[-1]
-        count = (z > 0).sum(1)
+        count, tiny = (z > 0).sum(1), float(np.finfo(z.dtype).tiny)
         better = count < best
         best[better], best_x[better] = count[better], x[better]
-        spread = np.sqrt((z * z).mean(0)) + 1e-300 if frame.hull.bounded else _spreads(z)
+        spread = np.sqrt((z * z).mean(0)) + tiny if frame.hull.bounded else _spreads(z, tiny)
         push = _pulled_back(layers, before, _urgency(z / (width * spread), -1) / spread, last=False)
         x = frame.inside(x - rate * frame.span(x) * move(push if frame.reach else _across(push, x)))
     return best_x, best
@@ -86,9 +88,9 @@ def _urgency(z: Floats, sign: int) -> Floats:
     return (z < 0.5 if sign > 0 else z > -0.5) / (1 + z * z)
 
 
-def _spreads(z: Floats) -> Floats:
+def _spreads(z: Floats, tiny: float) -> Floats:
     """The usual size of each entry, as a factor for its point times one for its neuron."""
-    points = np.abs(z).mean(1, keepdims=True) + 1e-300
+    points = np.abs(z).mean(1, keepdims=True) + tiny
     return points * (np.abs(z / points).mean(0) + 0.1)
 
 

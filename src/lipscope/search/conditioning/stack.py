@@ -114,11 +114,12 @@ class StackWitnesses:
         v, (target, before) = v / norm(v, 2), evaluate(self.layers, x)
         rounding = 1e-13 * (norm(before[-1], 2) + norm(self.layers[-1].bias, 2))
         for share in 0.5 * 0.125 ** np.arange(10):
-            y, missed = x + share * self.frame.room(x, v) * v, math.inf
+            length = share * self.frame.room(x, v)
+            y, missed = x + length * v, math.inf
             for _ in range(25):  # Newton's steps, which a smooth activation needs
                 change = evaluate(self.layers, y)[0] - target
                 missed, earlier = norm(change, 2), missed
-                if missed <= rounding and self.domain.contains(y) and (x != y).any():
+                if missed <= rounding and self.domain.contains(y) and norm(x - y, 2) > length / 4:
                     return y
                 if not missed < earlier / 3 or np.delete(change, tangent.rows).any():
                     break

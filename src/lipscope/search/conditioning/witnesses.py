@@ -4,20 +4,21 @@ import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from scipy.optimize import linprog
 
-from lipscope.network.arrays import Floats
+from lipscope.network.arrays import Backend, Floats
 from lipscope.network.norms import norm
 from lipscope.proof.conditioning.chart import Chart
 from lipscope.proof.conditioning.cones import Sparse
 from lipscope.proof.conditioning.cover import is_conic, reach
 from lipscope.proof.conditioning.pairs import free_coordinates, maybe_on
 from lipscope.runtime.effort import Effort, Steps, work
+from lipscope.search.conditioning.cells import all_on_or_off, chord, singular_vector
 from lipscope.search.conditioning.descents import extreme_pairs, extreme_patterns, quiet_points
 from lipscope.search.conditioning.frame import Frame
 
 PATIENCE = 10  # rounds without progress, beyond as many as progress has taken so far
 FEW = 4  # inputs, up to which the best of many random pairs is a good start
+COARSE = 2**17  # weights, from which pairs descend in float32 if no bias can cancel their digits
 MAX_PROGRAM = 20_000  # entries of a linear program
 
 Offer = Callable[[Floats, Floats], bool]  # a pair, which is kept if it is the best so far
@@ -36,6 +37,8 @@ class Witnesses:
     ) -> None:
         self.chart, self.effort, self.rng, self.offers, self.collide = chart, effort, rng, offers, collide
         self.frame = Frame(chart.domain, chart.size, None if is_conic(chart) else reach(chart))
+        coarse = chart.rows.size >= COARSE and is_conic(chart)
+        self.layers = [layer.to(Backend()) for layer in chart.layers] if coarse else chart.layers
         self.leaders: dict[int, tuple[float, Floats, Floats]] = {}  # by sign, the best pattern's gain, x and v
         self.far_leaders: dict[int, Floats] = {}  # by sign, the best pair of the descents
         self.doubts = 0  # patterns that looked singular but could not be proven so
@@ -72,40 +75,15 @@ class Witnesses:
         if not free.any() or not np.isfinite(x).all():
             return False
         rows, v = chart.rows[maybe_on(chart, x)][:, free], np.zeros(chart.size)
-        v[free], singular = self._singular_vector(rows, sign)
-        pair = self._stretched(x, v)
+        v[free], singular = singular_vector(rows, sign, chart.slack, self.rng)
+        pair = chord(chart, self.frame, x, v)
         if singular and self.doubts < 5:
             if self.collide(x, *pair):
                 return True
             self.doubts += 1
-        return self.offers[sign](*pair)
-
-    def _singular_vector(self, rows: Floats, sign: int) -> tuple[Floats, bool]:
-        """The direction of most (`sign` 1) or least gain, and whether the least may be zero."""
-        count, size = rows.shape
-        if count < size and (sign < 0 or not rows.any()):
-            basis, v = np.linalg.qr(rows.T)[0], self.rng.standard_normal(size)
-            for _ in range(2):
-                v = v - basis @ (v @ basis)
-            return v / norm(v, 2), sign < 0
-        if count < size:
-            v = np.linalg.eigh(rows @ rows.T)[1][:, -1] @ rows
-            return v / norm(v, 2), False
-        value, vector = np.linalg.eigh(rows.T @ rows)
-        if sign > 0 or value[0] > self.chart.slack:
-            return vector[:, -1 if sign > 0 else 0], False
-        return np.linalg.svd(np.linalg.qr(rows, mode="r"))[2][-1], True
-
-    def _stretched(self, x: Floats, v: Floats) -> tuple[Floats, Floats]:
-        """Nearly the whole chord through x along v, up to the first kinks."""
-        z, s = self.chart.rows @ x + self.chart.bias, self.chart.rows @ v
-        crossing = (np.abs(s) > 1e-13 * np.abs(self.chart.rows).max(1)) & (z != 0)
-        kinks = -z[crossing] / s[crossing]
-        steps = [
-            min(self.frame.room(x, side * v), (side * kinks[side * kinks > 0]).min(initial=math.inf))
-            for side in (1, -1)
-        ]
-        return x + 0.9 * steps[0] * v, x - 0.9 * steps[1] * v
+        if better := self.offers[sign](*pair):
+            self.leaders[sign] = float(norm(rows @ v[free], 2)) if len(rows) else 0.0, x, v
+        return better
 
     @property
     def _polish_work(self) -> float:
@@ -117,7 +95,7 @@ class Witnesses:
         chart, (rows, size) = self.chart, self.chart.rows.shape
         if chart.rows.size <= MAX_PROGRAM and not done():
             yield work(entries=100 * rows * size, calls=2000)
-            if (x := self._all_on_or_off(sign)) is not None:
+            if (x := all_on_or_off(chart, self.frame, sign)) is not None:
                 self.consider(x, sign)
         turn = progress = 0
         while turn <= 2 * progress + PATIENCE and not done():
@@ -126,20 +104,20 @@ class Witnesses:
             steps = int(np.clip(min(80 + 5 * turn + size / 2, self.effort.left / each / 5), 12, 400))
             if sign < 0 and turn < 3 and self._may_collide():
                 yield steps * each * 0.7 + self._polish_work
-                points, counts = quiet_points(
-                    chart.layers, self.frame, self.frame.sample(self.rng, count // 2), steps // 2
-                )
+                starts = self.frame.sample(self.rng, count // 2)
+                points, counts = quiet_points(self.layers, self.frame, starts, steps // 2)
                 if self.consider(points[counts.argmin()], sign) and done():
                     return
             pairs, improved = None, False
             if sign < 0 or isinstance(chart.domain, Sparse):  # on a convex domain, U is reached by near pairs
-                few = max(count // 8, 4)
-                yield steps * (self._step_work(2 * few) + work(calls=40))
+                few = max(count // 8, 8)
+                yield steps * (self._step_work(2 * few) * self.layers[1].bias.itemsize / 8 + work(calls=80))
                 pairs, improved = self._pairs(sign, few, steps)
                 if done():
                     return
-            yield steps * each + self._polish_work
-            improved |= self._patterns(sign, count, steps, pairs)
+            polish = self._polish_work < max(steps * each, 0.01)
+            yield steps * each + polish * self._polish_work
+            improved |= self._patterns(sign, count, steps, pairs, polish)
             turn += 1
             progress = turn if improved else progress
 
@@ -151,8 +129,8 @@ class Witnesses:
         """Without a bias to turn rows off, a layer with many rows for each input is not worth a count."""
         return bool((~self.chart.dead).sum() < 12 * self.chart.size or self.chart.bias.any())
 
-    def _patterns(self, sign: int, count: int, steps: int, pairs: Floats | None) -> bool:
-        """Start afresh, from the leader, and from the middles of some pairs."""
+    def _patterns(self, sign: int, count: int, steps: int, pairs: Floats | None, polish: bool) -> bool:
+        """Start afresh, from the leader, and from the middles of some pairs. `polish` finds the best direction."""
         chart, rng = self.chart, self.rng
         x, v = self.frame.sample(rng, count), rng.standard_normal((count, chart.size))
         heat = 10 ** rng.uniform(-0.3, 0.2, (count, 1))
@@ -167,7 +145,9 @@ class Witnesses:
         if leader and not sign * gains[best] > sign * leader[0]:
             return False
         self.leaders[sign] = gains[best], x[best], v[best]
-        return self.consider(x[best], sign)
+        return (
+            self.consider(x[best], sign) if polish else self.offers[sign](*chord(chart, self.frame, x[best], v[best]))
+        )
 
     def _pairs(self, sign: int, count: int, steps: int) -> tuple[Floats, bool]:
         """Far pairs feel every kink at once, and so find better valleys than near ones. Returns them, best first."""
@@ -180,39 +160,16 @@ class Witnesses:
         pairs = frame.domain.project(np.stack([centres + halves, centres - halves]))
         if frame.size <= FEW or isinstance(frame.domain, Sparse):  # steps seldom change a support
             drawn = self._sampled(2 * steps * count // 3 + count)[:, ::-sign]
-            pairs[:, 2::2], heat[2::2] = (
-                drawn[:, np.arange(count // 2 - 1 + count % 2) % drawn.shape[1]],
-                heat[2::2] / 5,
-            )
+            pairs[:, 2::2] = drawn[:, np.arange(len(heat[2::2])) % drawn.shape[1]]
+            heat[2::2] /= 5
         if sign in self.far_leaders:
             pairs[:, 0], heat[0] = self.far_leaders[sign], 10 ** rng.uniform(-2, -0.7)
-        pairs, ratios = extreme_pairs(self.chart.layers, frame, pairs, sign, heat, steps)
+        pairs, ratios = extreme_pairs(self.layers, frame, pairs, sign, heat, steps)
         pairs = pairs[:, np.argsort(-sign * ratios, kind="stable")]
         self.far_leaders[sign] = pairs[:, 0]
         return pairs, self.offers[sign](*pairs[:, 0])
 
     def refine(self, pair: Floats) -> None:
         """Offer a flat pair from elsewhere, after a short descent."""
-        pairs, _ = extreme_pairs(self.chart.layers, self.frame, pair[:, None], -1, np.full((1, 1), 0.01), 40)
+        pairs, _ = extreme_pairs(self.layers, self.frame, pair[:, None], -1, np.full((1, 1), 0.01), 40)
         self.offers[-1](*pairs[:, 0])
-
-    def _all_on_or_off(self, sign: int) -> Floats | None:
-        """By linear programming, a point deep in the cell where every row that can be is on (`sign` 1) or off."""
-        chart, frame = self.chart, self.frame
-        open_rows = ~(chart.dead | chart.always_on) & chart.rows.any(1)
-        span = frame.span(frame.origin) + ~frame.closed * (frame.reach or 1)
-        rows, offset = chart.rows[open_rows] * span, (chart.rows @ frame.origin + chart.bias)[open_rows]
-        constraints = sign * np.c_[rows, offset] / norm(rows, 2)[:, None]
-        if not np.isfinite(constraints).all():
-            return None
-        sides = [
-            np.where(frame.closed, np.sign(side), side)
-            for side in (frame.hull.lower - frame.origin, frame.hull.upper - frame.origin)
-        ]
-        program = linprog(
-            np.r_[np.zeros(chart.size), -1],
-            np.c_[-constraints[:, :-1], np.ones(len(rows))],
-            constraints[:, -1],
-            bounds=[*zip(*sides), (0, 1)],
-        )
-        return frame.inside(frame.origin + span * program.x[:-1]) if program.success and program.x[-1] > 0 else None
