@@ -10,6 +10,7 @@ from lipscope.cli.check import check
 from lipscope.cli.inspect import inspect
 from lipscope.cli.layers import layers
 from lipscope.cli.output import BAD_INPUT, warn
+from lipscope.cli.predict import predict
 from lipscope.cli.radius import radius
 from lipscope.cli.report import report
 from lipscope.cli.sensitivity import sensitivity
@@ -41,6 +42,7 @@ app.command()(report)
 app.command()(batch)
 app.command()(inspect)
 app.command()(layers)
+app.command()(predict)
 app.command()(study)
 
 

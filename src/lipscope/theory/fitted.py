@@ -69,7 +69,7 @@ def largest_slope(ensemble: Ensemble, p: float, bias: bool, fits: list[Any] | No
 def beta_terms(rows: int, columns: int) -> Floats:
     """What ln(beta / sqrt(2)) is linear in: terms that vanish for wide layers, one with a pole at the threshold."""
     root = math.sqrt(INJECTIVE * columns / rows)
-    return np.outer([root, -math.log1p(-root) - root], [1, 1 / max(columns, 2)]).ravel()
+    return np.outer([root, -math.log1p(-root) - root], [1, 1 / max(columns, 4)]).ravel()
 
 
 def injective_width(columns: int) -> int:

@@ -60,9 +60,10 @@ def rates(
     def rate(theorem: str, side: str, formula: str, scale: float, *assumed: float) -> Rate:
         return Rate(theorem, side, formula, scale * ensemble.gain, n / max(assumed))
 
-    found = [rate("3.4", "point", *_gaussian_norm_rate(d, dual(p)), at_point)]
     if p >= 2:
-        found.append(rate("3.6", "lower", order, size, at_point))
+        found = [rate("3.4", "point", order, size, at_point), rate("3.6", "lower", order, size, at_point)]
+    else:
+        found = [rate("3.4", "point", *_gaussian_norm_rate(d, dual(p)), at_point)]
     along = d * log**2 * (depth ** (4.0 * depth + 10) if depth < 40 else math.inf)
     if bias:
         far = d * depth**4 * (log * log_deep) ** 2
@@ -91,9 +92,7 @@ def _ln(value: float) -> float:
 
 
 def _gaussian_norm_rate(d: int, q: float) -> tuple[str, float]:
-    """The three regimes of a Gaussian vector's q-norm ([D] 3.5), where q is dual to p."""
-    if q <= 2:
-        return "d^(1-1/p)", d ** (1 / q)
+    """The two regimes of a Gaussian vector's q-norm above 2 ([D] 3.5), where q is dual to p."""
     if q < math.log(d):
         return "sqrt(p/(p-1)) d^(1-1/p)", math.sqrt(q) * d ** (1 / q)
     return "sqrt(ln d)", math.sqrt(_ln(d))

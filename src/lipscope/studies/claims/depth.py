@@ -79,7 +79,7 @@ DESIGN = Design(
         "rescale": [1000.0],
         "passes": [250],
     },
-    seeds=8,
+    seeds=6,
     quick={"depth": [1, 2, 4], "passes": [120]},
     findings=findings,
     panels=(slopes, gains),
