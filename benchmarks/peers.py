@@ -13,7 +13,7 @@ def he_layers(sizes, seed=0, bias_scale=0.0):
 
 
 def sdp_optimum(weights, p=2, solver="SCS", **options):
-    """LipSDP-Neuron (Fazlyab et al., 2019) for p = 2, and GeoLIP (Wang et al., 2022) from the max-norm to the 2-norm."""
+    """To the 2-norm: LipSDP-Neuron (Fazlyab et al., 2019) for p = 2, and GeoLIP (Wang et al., 2022) for p = inf."""
     import cvxpy as cp
 
     sizes = [weight.shape[1] for weight in weights]

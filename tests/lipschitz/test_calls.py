@@ -4,10 +4,10 @@ from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from lipschitz.oracles import ratio
 from peers import he_layers
 
 import lipscope as ls
-from lipschitz.oracles import ratio
 from lipscope.runtime.executors import local_processes
 from lipscope.search.farm import Farm
 

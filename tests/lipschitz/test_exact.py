@@ -1,14 +1,16 @@
 """Branch and bound against exhaustive enumeration, and against sampled Jacobians where that is impossible."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from lipschitz.oracles import jacobians, operator_norm, ratio
 from peers import he_layers, lipmip
 
 import lipscope as ls
-from lipschitz.oracles import jacobians, operator_norm, ratio
 
 INF = np.inf
 NORMS = [(2, 2), (1, 1), (INF, INF), (INF, 1), (1, INF), (INF, 2), (2, 1), (1, 2), (2, INF), (3, INF), (1, 1.5)]
@@ -23,7 +25,7 @@ def tiny_networks(draw):
         draw(st.integers(1, 2)),
     ]
     biased, weights, biases = draw(st.booleans()), [], []
-    for columns, rows in zip(sizes, sizes[1:]):
+    for columns, rows in pairwise(sizes):
         layer = draw(arrays(float, (rows, columns + 1), elements=st.integers(-2, 2), fill=st.nothing()))
         layer[-1] = draw(st.sampled_from([1, -1])) * layer[0] if draw(st.booleans()) else layer[-1]
         weights.append(layer[:, :-1])

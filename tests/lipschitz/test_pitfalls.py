@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from lipschitz.oracles import ratio
 from peers import he_layers
 
 import lipscope as ls
-from lipschitz.oracles import ratio
 
 RELU = ls.mlp([[[1.0]]], activation=["relu"])
 
@@ -115,3 +115,38 @@ def test_dead_layers_and_zero_matrices_give_zero():
     assert ls.lipschitz(ls.mlp([np.ones((3, 2)), np.ones((1, 3))], [[-9] * 3, [0]]), domain=ls.Box(-1, 1)).upper == 0
     dead = ls.mlp([np.eye(2), -np.ones((2, 2)), np.ones((1, 2))], [[0, 0], [-1, -1], [0]])
     assert ls.lipschitz(dead).upper < 1e-9
+
+
+@pytest.mark.parametrize("exponents", [(200, -200, -200, 200), (300, -170, -170, 40), (-200, -200, 200, 200)])
+@pytest.mark.parametrize("activation", [["relu", "linear", "relu"], ["linear", "linear", "relu"], "relu"])
+@pytest.mark.parametrize("domain", [None, ls.Box(-1, 1)])
+def test_underflow_on_the_way_never_lowers_a_bound(exponents, activation, domain):
+    net = ls.mlp([[[10.0**exponent]] for exponent in exponents], activation=activation)
+    assert ls.upper_bound(net, p=1, domain=domain).value >= 1 - 1e-12
+
+
+def test_underflow_of_a_linear_bound_never_fixes_a_gate():
+    net = ls.mlp([[[1e170]], [[1e-170]], [[1e-170]], [[1e170]]], [[0], [0], [-0.25e-170], [0]])
+    assert ls.upper_bound(net, domain=ls.Box(-1, 1)).value >= 1 - 1e-12
+
+
+def test_a_direction_in_a_small_ball():
+    assert_closes_on(ls.linear([[1, 2, 3]]), 6 / 3**0.5, domain=ls.Ball([2, 1, 0], 0.01), direction=[1, 1, 1])
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_a_steep_cell_just_outside_a_ball_is_dropped(p):
+    reach = 0.5 * np.linalg.norm([1, 2, 3], np.inf if p == 1 else 2)
+    net = ls.mlp([[[1, 2, 3], [1, 0, 0]], np.eye(2), [[9, 1]]], [[5, 5], [-5 - 1.003 * reach, 0], [0]])
+    steep = ls.mlp([[[1, 2, 0], [0, 0, 3], [-1, -2, 0]], [[1, 1, -1]], [[9]]], [[0, 5, 0], [-5 - 1.003 * reach], [0]])
+    assert_closes_on(net, 1, domain=ls.Ball(0, 0.5, p=p))
+    assert_closes_on(steep + ls.linear([[1, 0, 0]]), 1, domain=ls.Ball(0, 0.5, p=p))
+
+
+def test_a_constant_network_closes():
+    assert ls.lipschitz(RELU @ -RELU).status == "closed"
+
+
+def test_a_free_neuron_that_nothing_moves():
+    weights = [np.r_[np.eye(2), [[1, 1], [1, -1]]], 5 * np.eye(4)[:2], np.ones((1, 2))]
+    assert_closes_on(ls.mlp(weights, [[2, 2, -5, 0], None, None]), 50**0.5, domain=ls.Box(-1, 1))

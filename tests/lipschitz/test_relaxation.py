@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lipschitz.oracles import exact, operator_norm, precise_norm, ratio
 from peers import he_layers, sdp_optimum
 
 import lipscope as ls
-from lipschitz.oracles import exact, operator_norm, precise_norm, ratio
 from lipscope.network.domains import region
 from lipscope.network.layer import evaluate
 from lipscope.network.rounding import spectral_norm

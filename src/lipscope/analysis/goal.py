@@ -7,6 +7,8 @@ from lipscope.analysis.results import Status
 from lipscope.runtime.effort import Effort, nonnegative
 from lipscope.runtime.errors import InputError
 
+NOTHING = 1e-270  # the checker's allowance for underflow stays below this
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -24,12 +26,12 @@ class Goal:
 
     def enough(self, lower: float) -> float:
         """The upper end at which the goal is met, given the lower."""
-        return max((lower + self.atol) / (1 - self.rtol), self.below or 0.0)
+        return max((lower + self.atol + NOTHING) / (1 - self.rtol), self.below or 0.0)
 
     def reached(self, lower: float, upper: float) -> Status | None:
         if self.below is not None and (upper <= self.below or lower > self.below):
             return Status.PROVEN if upper <= self.below else Status.REFUTED
-        return Status.CLOSED if upper < math.inf and upper - lower <= self.rtol * upper + self.atol else None
+        return Status.CLOSED if upper < math.inf and upper - lower <= self.rtol * upper + self.atol + NOTHING else None
 
 
 def unfinished(effort: Effort, ran_out: bool) -> Status:

@@ -148,7 +148,9 @@ class Narrowing:
 
         seed = int(settings.rng.integers(2**62))
         tree = Branching(LipschitzBrancher(leaves, settings.rng), enough, found, seed=seed, **options)
-        yield from tree.search(settings.effort, narrowed, executor and Farm(tree, executor, settings.effort).grow)
+        yield from tree.search(
+            settings.effort, narrowed, Farm(tree, executor, settings.effort).grow if executor else None
+        )
         self.exhausted = True
 
     def stalled(self) -> bool:

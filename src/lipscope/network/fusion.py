@@ -29,13 +29,19 @@ def fuse(layers: Sequence[Layer]) -> tuple[Layer, ...]:
             inner = merged[source]
             cheap = len(inner.terms) == 1 or isinstance(outer, Diagonal)
             copy = len(inner.terms) == 1 and isinstance(inner.terms[0].map, Identity)
-            if source and inner.is_linear and not inner.shortcut and (readers[source] == 1 or copy) and cheap:
+            linear_step = source and inner.is_linear and not inner.shortcut
+            if linear_step and (readers[source] == 1 or copy) and cheap and _is_tame(inner):
                 terms += [Term(earlier, compose(outer, linear)) for earlier, linear in inner.terms]
                 bias, error = add_mapped(bias, error, outer, inner.bias, inner.bias_error)
             else:
                 terms.append(Term(source, outer))
         merged.append(replace(layer, terms=tuple(terms), bias=bias, bias_error=error))
     return keep(merged, ancestors(merged, len(merged) - 1))
+
+
+def _is_tame(layer: Layer) -> bool:
+    """Inside a merged map nothing may grow so much that underflow beside it would matter."""
+    return all(isinstance(linear, Identity) or max(linear.sums) < 2.0**100 for _, linear in layer.terms)
 
 
 def keep(layers: Sequence[Layer], indices: Sequence[int]) -> tuple[Layer, ...]:

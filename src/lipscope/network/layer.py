@@ -58,6 +58,10 @@ class Layer:
         first, *others = (linear.apply(outputs[source]) for source, linear in self.terms)
         return sum(others, first)
 
+    def spread(self, sizes: Sequence[Array] | Mapping[int, Array]) -> Array:
+        """The largest that the linear part can be, to one rounding per term, given the earlier outputs' sizes."""
+        return sum(linear.spread(sizes[source]) for source, linear in self.terms)
+
     def renumbered(self, place: Mapping[int, int]) -> "Layer":
         """This layer with its sources moved to new places; a shortcut whose source is gone is dropped."""
         shortcut = self.shortcut

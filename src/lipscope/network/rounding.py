@@ -32,7 +32,7 @@ def largest_eigenvalue(symmetric: Floats) -> Floats:
     An eigensolver proposes t, and a Cholesky factorisation of t I - X proves it.
     """
     n = symmetric.shape[-1]
-    if not (finite := np.isfinite(symmetric).all((-2, -1))).all():
+    if not (finite := np.asarray(np.isfinite(symmetric).all((-2, -1)))).all():
         return np.where(finite, largest_eigenvalue(np.where(finite[..., None, None], symmetric, 0)), np.inf)
     size = np.abs(symmetric).sum(-1).max(-1)
     if n == 1 or not size.any():

@@ -41,13 +41,13 @@ class Ellipsoid:
         layer, places, unit = self.system.layers[index], self.places, self.unit
         kept = [source for source in places if self.system.last_reader[source] > index]
         extent = self.extent()
-        reach = sum(linear.spread(extent[places[source]]) for source, linear in layer.terms)
+        reach = layer.spread({source: extent[place] for source, place in places.items()})
         new_unit = power_of_two(reach)
 
         def mapped(rows: Floats) -> Floats:
             return layer.linear_part({s: rows[:, places[s]] * unit[places[s]] for s, _ in layer.terms}) / new_unit
 
-        if self.X is None and not kept:
+        if self.X is None and not kept and unit.max() < 2.0**100:
             factor = sum(linear.matrix() for _, linear in layer.terms) * unit / new_unit[:, None]
             cross, block = factor.T, factor @ factor.T
         else:
@@ -122,7 +122,7 @@ def enclose_outputs(system: System, axes: Sequence[Floats], p: float) -> Ellipso
 
 def ellipsoid_norm(ellipsoid: Ellipsoid, output_axes: Floats, q: float) -> float:
     """The largest q-norm in the ellipsoid, bounded through one whose axes are proportional to `output_axes`."""
-    scale = ellipsoid.unit / output_axes
+    scale = up(ellipsoid.unit / output_axes)
     unit = power_of_two((scale * np.sqrt(ellipsoid.shape.diagonal())).max())
     weighted = ellipsoid.shape * np.outer(scale / unit, scale / unit)
     top = largest_eigenvalue(weighted) + 4 * EPS * np.trace(weighted)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lipscope.network.arrays import Floats
+from lipscope.network.domains import Ball
 from lipscope.network.layer import Layer
 from lipscope.network.norms import norm_above, norm_below
 from lipscope.network.rounding import EPS, down, up
@@ -29,9 +30,9 @@ def pair_ratios(problem: Problem, x: Floats, y: Floats, *, careful: bool = False
         lead = np.abs(problem.direction).argmax()
         parallel = step[:, lead, None] / problem.direction[lead] * problem.direction
         astray = step_error = (np.abs(parallel - step) + 4 * EPS * np.abs(parallel)) * (1 + 4 * EPS)
-        inside &= problem.domain.contains(
-            y + np.where(y > x, 1, -1) * (2 * astray + 2 * EPS * np.abs(y) * (astray > 0))
-        )
+        room = 2 * astray + 2 * EPS * np.abs(y) * (astray > 0)
+        outward = np.where(y > problem.domain.center, 1, -1) if isinstance(problem.domain, Ball) else 1
+        inside &= problem.domain.contains(y + outward * room) & problem.domain.contains(y - outward * room)
     elif problem.direction is not None:
         inside &= ~step[:, problem.direction == 0].any(-1)
     points, errors = np.stack([x, y]), np.stack([0 * astray, astray])

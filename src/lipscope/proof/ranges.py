@@ -16,6 +16,7 @@ from lipscope.network.rounding import EPS, up
 from lipscope.proof.products import add_bias, enclose
 from lipscope.proof.steps import row_bounds
 from lipscope.proof.system import Ends, System
+from lipscope.runtime.errors import CertificateError
 
 STEPS = 127  # a mix is stored as a whole number from -STEPS to STEPS
 CHUNK = 2**22  # entries of one array of coefficients
@@ -67,6 +68,7 @@ class Ranges:
         self.lines: dict[int, Lines] = {}
         self._usual: dict[int, list[tuple[Floats, Floats]]] = {}
         self._noise: dict[int, Floats] = {}
+        self._underflow = _underflow(domain.lower, domain.upper)
 
     @classmethod
     def proven(cls, layers: Sequence[Layer], domain: Domain, steps: Sequence[Mapping[str, Any]]) -> "Ranges":
@@ -91,7 +93,7 @@ class Ranges:
         else:
             known = [np.where(far, 0, error) for far, error in zip(unbounded, self._error)]
             z, error = add_bias(layer, *enclose(layer, self._middle, known))
-            error[sum(m.magnitude.apply(unbounded[s] * 2.0**200) for s, m in layer.terms) != 0] = math.inf
+            error[np.any([linear.touches(unbounded[source]) for source, linear in layer.terms], axis=0)] = math.inf
         self._rounding = add_bias(layer, *enclose(layer, self._sizes(), [0 * m for m in self._middle]))[1]
         known_here = np.isfinite(z) & np.isfinite(error)
         lower, upper = np.nextafter(z - error, -math.inf), np.nextafter(z + error, math.inf)
@@ -102,6 +104,11 @@ class Ranges:
         """Improve some of the latest layer's bounds: j is neuron j's upper end, and ~j its lower end."""
         if not self.finite:
             return
+        indices = [bounds, *(who for who, _ in mixes.values())]
+        if any(i.ndim != 1 or i.dtype.kind != "i" for i in indices) or any(
+            mix.shape != (len(bounds), len(who)) or mix.dtype != np.int8 for who, mix in mixes.values()
+        ):
+            raise CertificateError("The certificate's ranges are malformed.")
         lower, upper = self.ends[-1]
         rows = max(CHUNK // max(layer.size for layer in self.layers), 1)
         for chunk in (slice(start, start + rows) for start in range(0, len(bounds), rows)):
@@ -135,6 +142,7 @@ class Ranges:
             steepest, offset = np.abs(lines.slope).max(0), np.maximum(np.abs(lines.low), np.abs(lines.high)).max(0)
             size = steepest * (np.maximum(-lower, upper) + np.abs(self.layers[index].bias)) + offset
             self._noise[index] = self._summing * size + 2 * steepest * self._rounding
+            self._underflow += _underflow(lower, upper, size, self.layers[index].bias)
 
     def relax(self, bounds: Ints, mixes: Mixes) -> tuple[Floats, Floats, dict[int, tuple[Any, Floats, Floats]]]:
         """Upper bounds on z_j or -z_j, the input coefficients behind them, and the lines used in each layer."""
@@ -144,6 +152,7 @@ class Ranges:
         start[np.arange(len(bounds)), neurons] = signs
         bias = self.layers[last].bias[neurons]
         total, noise = signs * bias, 2 * self._rounding[neurons] + self._summing * np.abs(bias)
+        noise += self._underflow
         used = {}
 
         def substitute(index: int, a: Floats) -> Floats:
@@ -197,6 +206,11 @@ def displacements(layers: Sequence[Layer], domain: Domain, ends: Sequence[Ends])
         error.append(up(np.abs(activation.slopes(*start)).max(0) * lost + activation.error(z, middle[-1]), 3))
     slopes[-1] = (np.ones(layers[-1].size),) * 2
     return System.with_slopes(layers, Diagonal(axes), slopes).part(0, len(layers) - 1), p, start
+
+
+def _underflow(*values: Floats) -> float:
+    """What is lost if the coefficients of these values underflow, even between the factors of a merged map."""
+    return 2.0**-900 * (sum(float(np.abs(part).sum()) for part in values) + 1)
 
 
 def _as_ball(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:

@@ -8,13 +8,12 @@ import numpy as np
 
 from lipscope.network.arrays import Bools, Floats
 from lipscope.network.fusion import keep
-from lipscope.network.layer import Layer, Term, ancestors, backward
+from lipscope.network.layer import Layer, Term, ancestors
 from lipscope.network.maps.base import Adjoint, LinearMap
 from lipscope.network.maps.diagonal import Identity, compose
 from lipscope.network.rounding import EPS
 from lipscope.runtime.errors import CertificateError
 
-LOUD = 2.0**200  # marks a path, and is large so that no product of it underflows
 Ends = tuple[Floats, Floats]  # a layer's lower and upper bounds
 
 
@@ -87,15 +86,10 @@ class System:
     def heard(self) -> list[Bools]:
         """For each neuron, whether some path from its output to the network's has no zero on it."""
         heard = [np.zeros(layer.size, bool) for layer in self.layers]
-
-        def listen(index: int, arriving: Floats) -> Floats:
-            heard[index] = arriving != 0
-            return (heard[index] & (self.gain[index] != 0)) * LOUD
-
-        magnitudes = [
-            replace(layer, terms=tuple(Term(s, m.magnitude) for s, m in layer.terms)) for layer in self.layers
-        ]
-        heard[0] = backward(magnitudes, np.full(self.outputs, LOUD), listen) != 0
+        heard[-1][:] = True
+        for index in range(len(heard) - 1, 0, -1):
+            for source, linear in self.layers[index].terms:
+                heard[source] |= linear.touches(heard[index] & (self.gain[index] != 0), adjoint=True)
         return heard
 
     @property

@@ -52,17 +52,22 @@ def largest_leaf(
 ) -> float:
     """Verify that the leaves cover the roots, and return the largest of their bounds."""
     leaves = _leaves(tree, roots)
-    counts = tree["counts"]
-    if not len(tree["kinds"]) == len(counts) == len(leaves) or (counts < 0).any():
-        raise CertificateError(f"The tree has {len(leaves)} leaves, but evidence for {len(tree['kinds'])}.")
+    kinds, counts, places = tree["kinds"], tree["counts"], tree["places"]
+    if not (
+        all(array.dtype.kind in "iu" for array in (kinds, counts, places))
+        and kinds.shape == counts.shape == leaves.shape
+        and ((counts >= 0) & (counts <= width)).all()
+        and places.shape == tree["values"].shape == (counts.sum(dtype=np.int64),)
+    ):
+        raise CertificateError(f"The tree has {len(leaves)} leaves, but not the evidence for each.")
     starts = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
     def bound_batch(first: int) -> float:
         chosen = slice(first, first + batch)
         stored = slice(starts[first], starts[min(first + batch, len(leaves))])
         data = np.zeros((len(leaves[chosen]), width), np.float32)
-        data[np.repeat(np.arange(len(data)), counts[chosen]), tree["places"][stored]] = tree["values"][stored]
-        bounds = bound(cells_of(tree, leaves[chosen], roots), Evidence(tree["kinds"][chosen], data))
+        data[np.repeat(np.arange(len(data)), counts[chosen]), places[stored]] = tree["values"][stored]
+        bounds = bound(cells_of(tree, leaves[chosen], roots), Evidence(kinds[chosen], data))
         return float(np.where(np.isnan(bounds), math.inf, bounds).max())
 
     return max(in_threads(bound_batch, range(0, len(leaves), batch)))

@@ -41,7 +41,10 @@ class Brancher(Protocol):
     def assess(
         self, cells: Cells, state: Any, inherited: Floats, enough: float, rng: np.random.Generator
     ) -> Assessment:
-        """Bound each cell, whose ancestors proved `inherited`. A state of zeros is a cold start. Cells with bounds up to `enough` will not be split."""
+        """Bound each cell, whose ancestors proved `inherited`. Cells with bounds up to `enough` will not be split.
+
+        A state of zeros is a cold start.
+        """
         ...
 
 

@@ -103,13 +103,13 @@ class _Solver:
         rtol = max(rtol or self._tolerance(), 3e-6)  # float32 resolves no less
         key = (tuple(layer.size for layer in system.layers), self.p, self.q, aim is None, row)
         state = random_state(system.layers, _rank(system), settings.rng)
-        if warm := np.shape(settings.states.get(key)) == state.shape:
+        if warm := np.shape(settings.states.get(key, ())) == state.shape:
             state = settings.states[key]
         ascent = Ascent(self.balanced, system.center, system.radius, self.p, self.q, state, aim=aim)
         checking, sweeping = check_work(system), sweep_work(system)
         caution = float(np.clip(checking / sweeping / 5, 1, 2.5)) * max(self.depth / 8, 1) ** 0.5
         value, drift, best, unchecked, earlier = 0.0, 1.0, math.inf, 0.0, 0.0
-        while ascent.sweeps < MAX_SWEEPS:
+        while ascent.sweeps < MAX_SWEEPS and caution < 3000:
             stride = 2 if warm and not value else max(4, ascent.sweeps // 5)
             hurried = settings.effort.left < 1.5 * (stride * sweeping + 2 * checking)
             if not (hurried and value):
@@ -132,7 +132,7 @@ class _Solver:
                 settings.states[key] = ascent.state()
                 if best <= value * (1 + rtol) or (hurried and bound < math.inf):
                     return
-                if drift < 1e-7 and bound < math.inf:  # what is left is the checker's allowance for rounding
+                if drift < 1e-7 and (bound < math.inf or caution > 10):  # more sweeps would change nothing
                     return
                 caution *= 2.5 if bound == math.inf or margin == rtol else 1
 

@@ -46,7 +46,7 @@ def steepness(problem: Problem, x: Floats, outward: Floats, rounds: int) -> tupl
 
 
 def pair_at(problem: Problem, x: Floats, step: Floats, reach: float) -> Pair | None:
-    """The best pair on the line through `x`. It takes the longest step that keeps the ratio, so anyone can repeat it."""
+    """The best pair on the line through `x`. It takes the longest step that keeps the ratio, to be repeatable."""
     layers, domain = problem.layers, problem.domain
     ladder = LADDER if pass_work(layers, len(LADDER)) < 0.005 else LADDER[2:15:3]
     offsets = (ladder * reach / (np.abs(step).max() or 1))[:, None] * step
@@ -58,9 +58,9 @@ def pair_at(problem: Problem, x: Floats, step: Floats, reach: float) -> Pair | N
     plain = np.nan_to_num(norm(values[:, first] - values[:, second], problem.q).ravel() / distance, posinf=0)
     size = norm(values[-1, 1], problem.q) + np.median(plain) * norm(x, problem.p)
     trusted = np.where(distance > 0, plain - 64 * EPS * size / distance, -np.inf)
-    if problem.direction is not None:  # a step that the boundary has bent is of no use
-        bent = norm(xs - ys - np.outer((xs - ys) @ step / (step @ step), step), 2) > 1e-7 * norm(xs - ys, 2)
-        trusted[bent] = -np.inf
+    if problem.direction is not None:  # a step that meets the boundary may be bent
+        fits = domain.contains(middle + 1.0005 * offsets) & domain.contains(middle - 1.0005 * offsets)
+        trusted[~np.repeat(fits, 3)] = -np.inf
     top = trusted.max()
     chosen = np.unique([(trusted >= top - tolerance * abs(top)).argmax() for tolerance in (1e-9, 1e-4, 0.02)])
     proven, careful = pair_ratios(problem, xs[chosen], ys[chosen]), False

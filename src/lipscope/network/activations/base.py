@@ -38,7 +38,7 @@ class Activation(ABC):
         return ()
 
     def secants(self, lower: Floats, upper: Floats, start: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
-        """Bounds on the slopes to anywhere in the finite [lower, upper] from one point of it, known to lie in `start`."""
+        """Bounds on the slopes to anywhere in the finite [lower, upper] from one point of it that lies in `start`."""
         return self.slopes(lower, upper)
 
     def third_derivative(self, lower: Floats, upper: Floats, most: Floats) -> Any:

@@ -31,11 +31,13 @@ class Smooth(Activation):
         """Every local extreme of the derivative."""
 
     def slopes(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-        upper = np.clip(upper, -FAR, FAR)
-        lower = np.minimum(np.nextafter(np.clip(lower, -FAR, FAR), np.inf), upper)  # past a kink at the lower end
-        least = most = self.derivative(upper)
-        for point in (-FAR, *self.turns, *self.kinks, *np.nextafter(self.kinks, np.inf)):
-            slope = self.derivative(np.clip(point, lower, upper))
+        lower, upper = np.clip(lower, -FAR, FAR), np.clip(upper, -FAR, FAR)
+        if self.kinks:  # step past one at the lower end
+            lower = np.minimum(np.nextafter(lower, np.inf), upper)
+        left, right = self.derivative(lower), self.derivative(upper)
+        least, most = np.minimum(left, right), np.maximum(left, right)
+        for point in (*self.turns, *self.kinks, *np.nextafter(self.kinks, np.inf)):
+            slope = np.where((lower <= point) & (point <= upper), self.derivative(np.array(point)), left)
             least, most = np.minimum(least, slope), np.maximum(most, slope)
         slack = SLACK * np.maximum(np.maximum(most, -least), 1)
         return np.maximum(least - slack, self.limits[0]), np.minimum(most + slack, self.limits[1])

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lipscope.network.arrays import Array, Backend, Floats
+from lipscope.network.arrays import Array, Backend, Bools, Floats
 from lipscope.network.rounding import EPS, TINY, spectral_norm, up
 
 SMALL = 2**20  # maps with at most this many entries may be written out as a matrix
@@ -25,7 +25,7 @@ class LinearMap(ABC):
     shape: tuple[int, int]  # outputs, inputs
     error: float  # covers both the arithmetic and `inexact`
     inexact: float = 0.0  # the stored coefficients are within `inexact * magnitude` of the model's
-    cost: int  # multiplications per vector
+    cost: int  # per vector, in the time of one multiplication in a matrix product
 
     @abstractmethod
     def apply(self, x: Array) -> Array:
@@ -52,9 +52,14 @@ class LinearMap(ABC):
         """A map with nonnegative entries, no smaller than |W| in exact arithmetic but for `inexact`."""
         return self.absolute()
 
-    def spread(self, size: Floats) -> Floats:
-        """An upper bound on |W| size, for nonnegative vectors."""
-        return up(self.magnitude.apply(size) * (1 + 2 * self.error), 2)
+    def spread(self, size: Floats, *, adjoint: bool = False) -> Floats:
+        """An upper bound on |W| size, or on |W'| size, for nonnegative vectors."""
+        return up((self.magnitude.adjoint if adjoint else self.magnitude.apply)(size) * (1 + 2 * self.error), 2)
+
+    def touches(self, chosen: Bools, *, adjoint: bool = False) -> Bools:
+        """The outputs that may depend on the chosen inputs, or the inputs that the chosen outputs may depend on."""
+        loud = chosen * 2.0**200  # so that no product underflows
+        return (self.magnitude.adjoint if adjoint else self.magnitude.apply)(loud) != 0
 
     def matrix(self) -> Floats:
         """W written out, within `error * magnitude` of the truth."""
@@ -73,7 +78,7 @@ class LinearMap(ABC):
     @cached_property
     def sums(self) -> tuple[float, float]:
         """Upper bounds on the 1-norm and the max-norm: the largest column and row sums of |W|."""
-        columns, rows = Adjoint(self).spread(np.ones(self.shape[0])), self.spread(np.ones(self.shape[1]))
+        columns, rows = self.spread(np.ones(self.shape[0]), adjoint=True), self.spread(np.ones(self.shape[1]))
         return float(columns.max()), float(rows.max())
 
     @cached_property
@@ -113,6 +118,12 @@ class Adjoint(LinearMap):
     def absolute(self) -> LinearMap:
         return Adjoint(self.of.magnitude)
 
+    def spread(self, size: Floats, *, adjoint: bool = False) -> Floats:
+        return self.of.spread(size, adjoint=not adjoint)
+
+    def touches(self, chosen: Bools, *, adjoint: bool = False) -> Bools:
+        return self.of.touches(chosen, adjoint=not adjoint)
+
     def to(self, backend: Backend) -> LinearMap:
         return Adjoint(self.of.to(backend))
 
@@ -148,8 +159,14 @@ class Product(LinearMap):
     def absolute(self) -> LinearMap:
         return Product(self.outer.magnitude, self.inner.magnitude)
 
-    def spread(self, size: Floats) -> Floats:
-        return self.outer.spread(self.inner.spread(size) + TINY / EPS)  # underflow between the two is an error too
+    def spread(self, size: Floats, *, adjoint: bool = False) -> Floats:
+        first, second = (self.outer, self.inner) if adjoint else (self.inner, self.outer)
+        between = first.spread(size, adjoint=adjoint) + TINY / EPS  # underflow between the two is an error too
+        return second.spread(between, adjoint=adjoint)
+
+    def touches(self, chosen: Bools, *, adjoint: bool = False) -> Bools:
+        first, second = (self.outer, self.inner) if adjoint else (self.inner, self.outer)
+        return second.touches(first.touches(chosen, adjoint=adjoint), adjoint=adjoint)
 
     def to(self, backend: Backend) -> LinearMap:
         return Product(self.outer.to(backend), self.inner.to(backend))

@@ -59,7 +59,7 @@ class Conv(LinearMap):
         self.shape = (math.prod(self.output_shape), math.prod(self.input_shape))
         self.taps = math.prod(axis.taps for axis in axes)
         self.error = (max(kernel.shape[0] // groups, kernel.shape[1]) * self.taps + 1) * EPS + 1.01 * inexact
-        self.cost = self.shape[0] * kernel.shape[1] * self.taps
+        self.cost = self.shape[0] * kernel.shape[1] * self.taps + 40 * sum(self.shape)
 
     def apply(self, x: Array) -> Array:
         return self._in_chunks(self._gather, x, self.input_shape, self.shape[0])

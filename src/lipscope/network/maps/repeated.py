@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lipscope.network.arrays import Array, Backend, Floats
+from lipscope.network.arrays import Array, Backend, Bools, Floats
 from lipscope.network.maps.base import LinearMap
 
 
@@ -22,6 +22,13 @@ class Repeated(LinearMap):
 
     def absolute(self) -> LinearMap:
         return Repeated(self.of.magnitude, self.copies)
+
+    def spread(self, size: Floats, *, adjoint: bool = False) -> Floats:
+        return self.of.spread(size.reshape(-1, self.of.shape[not adjoint]), adjoint=adjoint).reshape(*size.shape[:-1], -1)
+
+    def touches(self, chosen: Bools, *, adjoint: bool = False) -> Bools:
+        blocks = chosen.reshape(-1, self.of.shape[not adjoint])
+        return self.of.touches(blocks, adjoint=adjoint).reshape(*chosen.shape[:-1], -1)
 
     def to(self, backend: Backend) -> LinearMap:
         return Repeated(self.of.to(backend), self.copies)

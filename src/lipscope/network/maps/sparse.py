@@ -18,7 +18,7 @@ class Sparse(LinearMap):
 
     def __init__(self, entries: Any, inexact: float = 0.0, device: str | None = None) -> None:
         self.entries, self.inexact, self.device = csr_array(entries), inexact, device
-        self.shape, self.cost = self.entries.shape, 8 * self.entries.nnz
+        self.shape, self.cost = self.entries.shape, 40 * self.entries.nnz + 15 * sum(self.entries.shape)
         longest = max(np.diff(self.entries.indptr).max(), np.bincount(self.entries.indices, minlength=1).max())
         self.error = (int(longest) + 1) * EPS + 1.01 * inexact
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -49,6 +50,8 @@ class Circuit:
     def __init__(self, problem: Problem, ranges: Sequence[Ends], kept: dict[int, Ints]) -> None:
         domain = problem.domain
         self.origins = {0: np.flatnonzero(problem.moving)} | dict(sorted(kept.items()))  # problem's layer -> neurons
+        if not kept or not kept.keys() <= set(range(1, len(problem.layers))):
+            raise CertificateError("The certificate keeps layers that the network does not have.")
         self.layers = _fold(problem, ranges, self.origins)
         self.ranges = [(domain.lower[problem.moving], domain.upper[problem.moving])]
         self.ranges += [
@@ -59,7 +62,7 @@ class Circuit:
         self.ball = domain if self.bounded and isinstance(domain, Ball) and domain.p < math.inf else None
         self.inputs, self.variables, self.outputs = self.layers[0].size, len(self.lower), self.layers[-1].size
         ends = np.cumsum([0, *(layer.size for layer in self.layers)]).tolist()
-        self.places = [slice(a, b) for a, b in zip(ends, ends[1:])]  # among the variables, with the outputs after
+        self.places = [slice(*pair) for pair in pairwise(ends)]  # among the variables, with the outputs after
         self.smooth = not all(isinstance(layer.activation, Piecewise) for layer in self.layers)
         self.homogeneous = bool(problem.moving.all()) and all(map(_is_homogeneous, problem.layers[1:]))
 
@@ -103,6 +106,9 @@ def _fold(problem: Problem, ranges: Sequence[Ends], origins: dict[int, Ints]) ->
         z[0], error[0] = add_bias(layer, z[0], error[0])
         sources = set().union(*(feeds[source] for source, _ in layer.terms))
         if index in level:
+            ascending = neurons.ndim == 1 and neurons.dtype.kind == "i" and (np.diff(neurons, prepend=-1) > 0).all()
+            if layer.is_linear or not ascending or not len(neurons) or (slope[neurons] == 0).any():
+                raise CertificateError("The certificate keeps something that is not a live neuron.")
             layers.append(as_layer(z[:, neurons], error[:, neurons], sources, layer.activation.take(neurons)))
             slope[neurons] = offset[neurons] = 0
         if np.isnan(slope).any():

@@ -33,7 +33,7 @@ def separated(circuit: Circuit, survey: Survey, weights: Floats) -> Bools:
 
 
 def cancelled(circuit: Circuit, survey: Survey, weights: Floats) -> Bools:
-    """Whether there are positive weights near these for which the input drops out of the sum, and the rest is not positive.
+    """Whether for some positive weights near these, the input drops out of the sum and the rest is not positive.
 
     The gradients G of s affine constraints must be dependent by the network's structure, and otherwise well
     conditioned. Then the exact dependency is within |G'y| / sigma_(s-1) of the weights y.

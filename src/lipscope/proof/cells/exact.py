@@ -56,7 +56,7 @@ class ExactCells:
         ]
 
     def _rows(self, pieces: Pieces, sign: Floats, limit: Floats) -> Any:
-        """Integer rows (g, c) with `g . x + c` proportional to `sign * (variable - limit)`; None if one is not affine."""
+        """Integer rows (g, c) with `g . x + c` in proportion to `sign * (variable - limit)`; None if not affine."""
         variables = np.flatnonzero(sign)
         constant, arriving = _scaled(-(sign * limit)[variables]), dict[int, Scaled]()
         for index in range(self.homes[variables[-1]][0], -1, -1):

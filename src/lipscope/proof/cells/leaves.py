@@ -64,7 +64,7 @@ class Leaves:
         if not len(which):
             return np.empty(0)
         if kind == Kind.MULTIPLIERS:
-            axes = np.exp2(np.clip(data, -1000, 1000))
+            axes = np.exp2(np.clip(data, -900, 900))
             return loop_bounds(circuit, cells.center[which], cells.radius[which], axes, self.norms, *directions)
         cells, weights, empty = cells.take(which), data[:, : circuit.variables], np.zeros(len(which), bool)
         if kind == Kind.TAYLOR and circuit.bounded:
@@ -79,7 +79,7 @@ class Leaves:
 
     def bounds(self, cells: Cells, evidence: Evidence) -> Floats:
         """The bound that each cell's evidence proves."""
-        surveyed, bounds = survey(self.circuit, cells), np.empty(len(cells.root))
+        surveyed, bounds = survey(self.circuit, cells), np.full(len(cells.root), math.inf)
         for kind in np.unique(evidence.kind):
             which = np.flatnonzero(evidence.kind == kind)
             bounds[which] = self.prove(kind, surveyed, which, evidence.data[which])
@@ -103,11 +103,7 @@ def views(problem: Problem) -> tuple[Floats | None, Floats | None]:
 
 def tree_bound(problem: Problem, ranges: list[Ends], step: dict[str, Any]) -> float:
     """The bound that a certificate's tree proves."""
-    kept = {part["layer"]: part["neurons"].astype(np.int64, casting="safe") for part in step["kept"]}
-    if not kept or any(
-        i < 1 or problem.layers[i].is_linear or (np.diff(j, prepend=-1) <= 0).any() for i, j in kept.items()
-    ):
-        raise ValueError("the kept neurons are not neurons in ascending order")
+    kept = {part["layer"]: part["neurons"] for part in step["kept"]}
     leaves = Leaves(problem, ranges, kept)
     return largest_leaf(step, leaves.roots, leaves.width, leaves.bounds, leaves.batch)
 

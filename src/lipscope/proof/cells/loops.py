@@ -46,13 +46,13 @@ def loop_bounds(
     top = np.maximum(np.sqrt(largest_eigenvalue(shape) + FLOOR), 1e4 * output_error)
     excess = 2 * (frees + outputs) * (inputs + 2 * frees + 8) * EPS + output_error / top
     excess += (errors[:free] / raised).sum(0)
-    factors = input_factor(entry, p) * output_factor(leaving, q)
+    factors = up(input_factor(entry, p) * output_factor(leaving, q))
     bounds = up(top * factors * (1 + up(excess, free + 4)) ** depth, 4 * depth + 8)
 
     native = (p >= 2 or inputs == 1) and (q <= 2 or outputs == 1)
     if len(some := np.flatnonzero((frees == 0) | (not native))):
         sizes = np.abs(M[..., some]) + errors[:, some] * (np.arange(len(M))[:, None, None] < inputs + frees[some])
-        entries = _sum_over_paths(sizes.T, inputs, free, depth - 2) * leaving[some, :, None] / entry[some, None]
+        entries = up(_sum_over_paths(sizes.T, inputs, free, depth - 2) * leaving[some, :, None]) / entry[some, None]
         bounds[some] = np.fmin(bounds[some], entry_norm(up(entries, 4), p, q))
     return np.where(bounds >= 0, bounds, math.inf)
 
@@ -84,12 +84,12 @@ class _Loop:
         """Bounds (rows, cells) on the 1-norm of each row's error, once the free neurons' columns have grown."""
         sizes, errors = [np.abs(self.columns.first)], np.zeros((self.free + leaving.shape[1], len(leaving)))
         for (layer, place), (cell, neuron, row, scale) in zip(self.hidden, self.rows):
-            size = sum(linear.spread(sizes[source]) for source, linear in layer.terms)
+            size = layer.spread(sizes)
             errors[row, cell] = size[cell, neuron] * scale
             sizes.append(np.abs(self.center[:, place]) * size)
             sizes[-1][cell, neuron] += self.axes[:, place][cell, neuron] * growth[row, cell]
         layers = self.circuit.layers[1:]
-        size = sum(linear.spread(sizes[source]) for source, linear in layers[-1].terms)
+        size = layers[-1].spread(sizes)
         errors[self.free :] = ((size if outlet is None else (size * np.abs(outlet)).sum(-1, keepdims=True)) / leaving).T
         steps = sum(max(m.error for _, m in layer.terms) + (len(layer.terms) + 4) * EPS for layer in layers)
         return up(errors * 1.1 * (steps + (self.circuit.outputs + 4) * EPS))

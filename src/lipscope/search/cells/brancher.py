@@ -55,7 +55,7 @@ class LipschitzBrancher:
         )
         result = Assessment(np.zeros(count), evidence, np.full(count, LEAF), np.zeros(count), state, None, 0.0)
         empty, free = surveyed.contradictory, np.count_nonzero(surveyed.radius, axis=1)
-        gated = np.isfinite(cells.lower[:, size:]).any(-1) | np.isfinite(cells.upper[:, size:]).any(-1)
+        gated = np.asarray((np.isfinite(cells.lower) | np.isfinite(cells.upper))[:, size:].any(-1))
         point = np.where(gated[:, None], state[:, -size:] + self.origin, surveyed.origin)
         if len(unsure := np.flatnonzero(~empty & gated)):
             point[unsure], empty[unsure], shown = locate(

@@ -7,6 +7,7 @@ from scipy.optimize import nnls
 
 from lipscope.network.arrays import Bools, Floats, Ints
 from lipscope.network.domains import Ball
+from lipscope.network.norms import dual, steepest
 from lipscope.proof.cells.leaves import Kind, Leaves
 from lipscope.proof.cells.zonotopes import Survey
 from lipscope.proof.tree import Evidence
@@ -22,7 +23,6 @@ class Cones:
     """
 
     H: Floats  # (cells, rows, inputs + 1)
-    count: Ints  # of real rows
     variable: Ints  # (cells, rows)
     factor: Floats  # from a row's weight to the variable's signed weight
 
@@ -47,7 +47,7 @@ class Cones:
         count = np.bincount(cell, minlength=len(limit))
         row = 1 + np.arange(len(cell)) - (count.cumsum() - count)[cell]
         shape = len(count), count.max() + 1
-        cones = cls(np.zeros((*shape, size + 1)), count + 1, np.zeros(shape, np.int64), np.zeros(shape))
+        cones = cls(np.zeros((*shape, size + 1)), np.zeros(shape, np.int64), np.zeros(shape))
         cones.H[..., -1] = 1
         cones.H[cell, row], cones.variable[cell, row] = (rows / length).T, variable
         cones.factor[cell, row] = sign / (unit * length)
@@ -88,13 +88,14 @@ def locate(leaves: Leaves, cells: Survey, guess: Floats, central: Bools) -> tupl
             judge(some[~inside[some]], Kind.FARKAS)
     if small or not circuit.bounded:
         some = np.flatnonzero((~inside | central) & ~empty)
-        centres, weights[some], found = _centres(cones.H[some], cones.count[some])
         if ball:
-            found &= ball.contains(cells.origin[some] + cells.half[some] * centres)
+            centres, weights[some], found = _centres_in_ball(cones.H[some], cells.take(some), ball)
+        else:
+            centres, weights[some], found = _centres(cones.H[some])
         u[some[found]] = centres[found]
         left = judge(some[weights[some].any(-1) & ~inside[some]], Kind.FARKAS)
         for cell in left:
-            weights[cell] = _strict_weights(cones.H[cell, : cones.count[cell]], weights[cell])
+            weights[cell] = _strict_weights(cones.H[cell], weights[cell])
         judge(judge(left, Kind.FARKAS), Kind.EXACT)
     return cells.origin + cells.half * u, empty, evidence
 
@@ -117,23 +118,40 @@ def _step_inside(H: Floats, u: Floats) -> tuple[Floats, Bools]:
     return np.where(inside[:, None], v[:, :-1] / v[:, -1:], u), inside
 
 
-def _centres(H: Floats, counts: Ints) -> tuple[Floats, Floats, Bools]:
+def _centres(H: Floats) -> tuple[Floats, Floats, Bools]:
     """The point of least norm in the hull of a cone's unit rows is deepest inside it, or 0 if it is empty."""
     systems = np.concatenate([H, np.full((*H.shape[:2], 1), 0.1)], 2)
     systems[:, 0, -1] = 1  # favours t > 0, which makes an empty cell's sum negative
     weights, target = np.zeros(H.shape[:2]), np.eye(systems.shape[2])[-1]
-    for cell, count in enumerate(counts.tolist()):
-        weights[cell, :count] = _least_squares(systems[cell, :count].T, target)
+    for cell, count in enumerate((H[..., -1] != 1).cumsum(-1).argmax(-1).tolist()):  # without the padding
+        weights[cell, : count + 1] = _least_squares(systems[cell, : count + 1].T, target)
     points = np.einsum("cri,cr->ci", H, weights)
     found = (np.einsum("cri,ci->cr", H, points).min(-1) > 0) & (np.abs(points).max(-1) > 1e-13)
     return points[:, :-1] / points[:, -1:], weights * (weights > 1e-13) * ~found[:, None], found
 
 
+def _centres_in_ball(H: Floats, cells: Survey, ball: Ball) -> tuple[Floats, Floats, Bools]:
+    """`_centres`, with a plane that touches the ball added for as long as a centre lies outside it."""
+    count, rows, size = H.shape
+    centres, weights, found = np.zeros((count, size - 1)), np.zeros((count, rows)), np.zeros(count, bool)
+    going = np.arange(count)
+    for _ in range(20):
+        centres[going], cut_weights, inside = _centres(H)
+        x = cells.origin[going] + cells.half[going] * centres[going]
+        weights[going], found[going] = cut_weights[:, :rows], inside & ball.contains(x)
+        going, H, x = (part[inside & ~found[going]] for part in (going, H, x))
+        if not len(going):
+            break
+        normal = steepest(x - ball.center, dual(ball.p))
+        room = ball.radius + (normal * (ball.center - cells.origin[going])).sum(-1)
+        H = np.concatenate([H, steepest(np.column_stack([-normal * cells.half[going], room]), 2)[:, None]], 1)
+    return centres, weights, found
+
+
 def _strict_weights(H: Floats, weights: Floats) -> Floats:
     """Weights whose sum of rows is negative and not merely zero, if there are any."""
-    strict = np.zeros(len(weights))
-    strict[1 : len(H)] = _least_squares(H[1:].T, -H[0])
-    return strict if np.abs(strict[: len(H)] @ H + H[0]).max() < 1e-4 else weights
+    strict = np.concatenate([[0], _least_squares(H[1:].T, -H[0])])
+    return strict if np.abs(strict @ H + H[0]).max() < 1e-4 else weights
 
 
 def _least_squares(system: Floats, target: Floats) -> Floats:

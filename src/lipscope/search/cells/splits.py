@@ -34,7 +34,7 @@ def choose(
 ) -> tuple[Ints, Floats]:
     """The variable and threshold of each cell's split.
 
-    `impact` is each neuron's share of the bound, and `leaning` the end of its slope range, -1 to 1, that the bound uses.
+    `impact` is each neuron's share of the bound, and `leaning` where in its range, -1 to 1, the bound puts its slope.
     """
     everyone, size = np.arange(len(point)), circuit.inputs
     impact = np.where(cells.radius > 1e-12, impact + 1e-9 * impact.max(-1, keepdims=True) + 1e-30, 0)
