@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+from measure import LIPSCOPE
 
 import lipscope as ls
 from lipscope.runtime.text import interval
 
-LIPSCOPE = Path(sys.executable).with_name("lipscope")
 SHAPES = [(64, 2), (256, 3), (256, 4), (256, 5), (128, 16), (8192, 16), (256, 64), (4096, 256), (4096, 1024)]
 VERDICTS = {True: "yes", False: "no", None: "undecided"}
 

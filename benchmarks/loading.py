@@ -4,7 +4,6 @@ Each figure is from a fresh process, after a tiny model of the same format has p
 """
 
 import itertools
-import multiprocessing
 import tempfile
 import time
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import safetensors.numpy
+from measure import alone, peak
 from onnx import TensorProto, helper, numpy_helper
 
 import lipscope as ls
@@ -52,17 +52,10 @@ def measure(tiny: Path, path: Path) -> tuple[float, float]:
     return time.process_time() - start, peak() - before
 
 
-def peak() -> float:
-    """This process's peak resident megabytes, on Linux."""
-    (line,) = (line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
-    return int(line.split()[1]) * 1024 / 1e6
-
-
 if __name__ == "__main__":
     print("| format | file, MB | seconds | memory, MB |\n| --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
         for ending, megabytes in itertools.product(ENDINGS, (10, 100)):
             paths = write(Path(folder, f"tiny{ending}"), 0.001), write(Path(folder, f"model{ending}"), megabytes)
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                seconds, memory = pool.apply(measure, paths)
+            seconds, memory = alone(measure, *paths)
             print(f"| {ending} | {paths[1].stat().st_size / 1e6:.0f} | {seconds:.2f} | {memory:.0f} |")

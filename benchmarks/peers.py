@@ -1,4 +1,4 @@
-"""Other ways to the same numbers, written from their papers. The tests use them as independent truth too."""
+"""Other ways to the same numbers. The tests use them as independent truth too."""
 
 from itertools import pairwise
 
@@ -77,7 +77,7 @@ class _Program:
 
 
 def lipmip(weights, biases, lower, upper, seconds=120):
-    """LipMIP (Jordan and Dimakis, 2020) on HiGHS: one output's constant in the max-norm on a box, as a bracket."""
+    """LipMIP's formulation on HiGHS: one output's constant in the max-norm on a box, as a bracket."""
     from scipy.optimize import Bounds, LinearConstraint, milp
 
     program, gates = _Program(), []

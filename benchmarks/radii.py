@@ -7,16 +7,11 @@ The default model is a random 784-512-128-32-10 network, and the default inputs 
 
 import argparse
 import time
-from itertools import pairwise
 
 import numpy as np
+from peers import he_layers
 
 import lipscope as ls
-
-
-def random_classifier(rng):
-    sizes = [784, 512, 128, 32, 10]
-    return ls.mlp([rng.normal(0, (2 / n) ** 0.5, (m, n)) for n, m in pairwise(sizes)])
 
 
 def strokes(count, rng):
@@ -39,7 +34,7 @@ def main():
     parser.add_argument("--valid", action="store_true", help="keep the inputs within [0, 1]")
     parser.add_argument("-p", default="2")
     options, rng = parser.parse_args(), np.random.default_rng(0)
-    net = ls.load(options.model, activation="relu") if options.model else random_classifier(rng)
+    net = ls.load(options.model, activation="relu") if options.model else ls.mlp(*he_layers([784, 512, 128, 32, 10]))
     inputs = np.load(options.inputs)[: options.count] if options.inputs else strokes(options.count, rng)
 
     start, cpu = time.perf_counter(), time.process_time()

@@ -5,9 +5,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from conditioning.truth import QUICK, exact_squared_ratio, holds, plane_patterns, ratios, relu_layer, sweep, verified
 
 import lipscope as ls
+from conditioning.truth import QUICK, exact_squared_ratio, holds, plane_patterns, ratios, relu_layer, sweep, verified
 from lipscope.analysis.conditioning.layer import LayerSearch
 
 ROOT2 = math.sqrt(2)

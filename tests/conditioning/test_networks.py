@@ -6,10 +6,10 @@ import math
 import numpy as np
 import pytest
 import torch
-from conditioning.truth import holds, ratios, sweep, verified
 from typer.testing import CliRunner
 
 import lipscope as ls
+from conditioning.truth import holds, ratios, sweep, verified
 from lipscope.cli.app import app
 from lipscope.network.graph import Network
 from lipscope.runtime.text import jsonable

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conditioning.truth import QUICK, exact, ratios, relu_layer
 
 import lipscope as ls
+from conditioning.truth import QUICK, exact, ratios, relu_layer
 from lipscope.proof.conditioning.chart import Chart
 from lipscope.proof.conditioning.cones import sized_region
 from lipscope.proof.conditioning.patterns import Patterns

@@ -24,7 +24,8 @@ def one_leaf(kept, kinds, counts=(0,)):
 
 
 @pytest.mark.parametrize(
-    "tree", [one_leaf({1: [0]}, [np.nan]), one_leaf({1: [0]}, [0], [2**55]), one_leaf({0: [0]}, [2]), one_leaf({-2: [0]}, [2])]
+    "tree",
+    [one_leaf({1: [0]}, [np.nan]), one_leaf({1: [0]}, [0], [2**55]), one_leaf({0: [0]}, [2]), one_leaf({-2: [0]}, [2])],
 )
 def test_malformed_leaves(tree):
     with pytest.raises(ls.CertificateError):

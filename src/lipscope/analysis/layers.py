@@ -24,7 +24,8 @@ from lipscope.proof.conditioning.cones import sized_region
 from lipscope.proof.conditioning.stack import reachable
 from lipscope.proof.problem import Question
 from lipscope.proof.ranges import Ranges
-from lipscope.runtime.effort import Effort, one_blas_thread, whole_number, work
+from lipscope.runtime.effort import Effort, whole_number, work
+from lipscope.runtime.threads import one_blas_thread
 
 BUDGET_PER_ROW, LEAST_BUDGET, MAX_EXTRA = 0.2, 1.0, 20.0  # the default budget, and the most that size adds to it
 

@@ -16,15 +16,16 @@ from lipscope.network.arrays import Backend
 from lipscope.network.domains import Domain
 from lipscope.network.graph import Network
 from lipscope.proof.problem import Problem, Question
-from lipscope.runtime.effort import Effort, Steps, cores, nonnegative, one_blas_thread, whole_number
+from lipscope.runtime.effort import Effort, Steps, nonnegative, whole_number
 from lipscope.runtime.errors import InputError
+from lipscope.runtime.threads import BlasWatch, cores
 from lipscope.search.pairs import pass_work
 from lipscope.search.relaxation import planned_work
 from lipscope.search.settings import Settings
 from lipscope.search.witness import WitnessSearch
 
 BUDGET, MAX_PLANNED = 2.0, 100.0  # the default budget, and the most that a large network's relaxation adds to it
-THREADED = 150_000  # multiplications in a pass, above which the BLAS may use its threads
+THREADED = 400_000  # multiplications in a pass, above which the BLAS may use its threads
 
 
 def lipschitz(
@@ -61,7 +62,7 @@ def lipschitz(
     if problem.inlet is None:
         return call.bracket(call.done() or Status.CLOSED, certificate=certificate)
     try:
-        with _searching(call, workers):
+        with _searching(call, workers) as finished:
             relaxation = call.relaxation(compare=True)
             if budget is None:
                 settings.effort.budget += min(planned_work(call.system), MAX_PLANNED)
@@ -69,7 +70,7 @@ def lipschitz(
             witnesses = WitnessSearch(problem, settings, call.offer_pair)
             above: Steps = chain(relaxation, call.branching(witnesses, executor, **options))
             shares = {above: lambda: 1.0, witnesses.search(): call.lower_share}
-            ran_out = settings.effort.run(shares, lambda: bool(call.done()) or call.stalled())
+            ran_out = settings.effort.run(shares, finished)
     except KeyboardInterrupt as interrupt:
         interrupt.bracket = call.bracket(Status.INTERRUPTED, certificate=certificate)  # type: ignore[attr-defined]
         raise
@@ -103,8 +104,8 @@ def upper_bound(
         settings.states.update(warm_start.warm_state or {})
     call = Narrowing(net, problem, Goal(0), settings, None)
     if problem.inlet is not None:
-        with _searching(call):
-            settings.effort.run({call.relaxation(compare=False): lambda: 1.0}, lambda: False)
+        with _searching(call) as finished:
+            settings.effort.run({call.relaxation(compare=False): lambda: 1.0}, finished)
     result = call.bracket(Status.CLOSED, certificate=certificate)
     return Bound(result.upper, result.upper_method, certificate=result.certificate, warm_state=result.warm_state)
 
@@ -129,9 +130,9 @@ def lower_bound(
     settings = _settings(budget, time_limit, seed, device, None)
     call = Narrowing(net, problem, Goal(0), settings, None)
     if problem.inlet is not None:
-        with _searching(call):
+        with _searching(call) as finished:
             settings.effort.run(
-                {WitnessSearch(problem, settings, call.offer_pair).search(): lambda: 1.0}, lambda: False
+                {WitnessSearch(problem, settings, call.offer_pair).search(): lambda: 1.0}, finished
             )
     result = call.bracket(Status.CLOSED)
     return Bound(result.lower, result.lower_method, witness=result.witness)
@@ -157,7 +158,16 @@ def _gigabytes(memory: float) -> float:
 
 
 @contextmanager
-def _searching(call: Narrowing, workers: int | None = None) -> Iterator[None]:
-    """Searches meet overflow and NaN in their stride, and the checker turns either into no bound."""
-    with np.errstate(all="ignore"), one_blas_thread(call.system.cost < THREADED or cores(workers) == 1):
-        yield
+def _searching(call: Narrowing, workers: int | None = None) -> Iterator[Callable[[], bool]]:
+    """Set up the arithmetic for a call's searches, and give the test for when they are finished.
+
+    They take overflow and NaN in their stride, and the checker turns either into no bound.
+    """
+    threaded = call.system.cost >= THREADED and cores(workers) > 1
+    with np.errstate(all="ignore"), BlasWatch(call.settings.effort, threaded) as watch:
+
+        def finished() -> bool:
+            watch.look()
+            return bool(call.done()) or call.stalled()
+
+        yield finished

@@ -53,7 +53,8 @@ class Narrowing:
         self.net, self.problem, self.goal, self.settings, self.progress = net, problem, goal, settings, progress
         self.pair: Pair | None = None
         self.best: tuple[float, Any, Step] = (0.0 if problem.inlet is None else math.inf), None, {"kind": "zero"}
-        self.norm_product, self.nodes = self.upper, 0
+        self.norm_product: float | None = None
+        self.nodes = 0
         self.history: list[Moment] = []
         self.ranges = everywhere(problem.layers)
         self.range_steps: list[Step] | None = None
@@ -97,14 +98,14 @@ class Narrowing:
 
         With `compare`, the product of norms is computed even where it cannot win.
         """
-        rough_product(self.system, self.problem.p, self.problem.q, self._offer_product)
+        rough_product(self.system, self.problem.p, self.problem.q, self.offer_proof)
         return self._relax(compare)
 
     def _relax(self, compare: bool) -> Steps:
         problem, settings, whole = self.problem, self.settings, self.system
         p, q = problem.p, problem.q
         assert problem.inlet is not None
-        if early := compare and product_work(whole) < min(settings.effort.left / 20, 0.1):
+        if early := compare and product_work(whole) < min(settings.effort.left / 8, 0.1):
             yield from tight_product(whole, p, q, settings, self._offer_product)
         local = whole
         if np.isfinite([problem.domain.lower, problem.domain.upper]).any() and whole.free:
@@ -118,7 +119,7 @@ class Narrowing:
             yield from tight_product(local, p, q, settings, self.offer_proof)
 
     def _offer_product(self, bound: float, step: Step) -> None:
-        self.norm_product = min(self.norm_product, self.claimed(bound, step["kind"]))
+        self.norm_product = self.claimed(bound, step["kind"])
         self.offer_proof(bound, step)
 
     def branching(self, witnesses: WitnessSearch, executor: Executor | None, **options: Any) -> Steps:

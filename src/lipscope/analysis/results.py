@@ -33,7 +33,7 @@ _ADVICE = {
     Status.REFUTED: "a pair of inputs exceeds the threshold",
     Status.BUDGET: "the budget is spent; a time limit or a smaller domain would narrow the bracket",
     Status.TIME_LIMIT: "time is up; a longer limit or a smaller domain would narrow the bracket",
-    Status.STALLED: "more effort would not help; a bounded domain, fewer outputs, or p and q in 1, 2, inf may",
+    Status.STALLED: "more effort would not help; a smaller or bounded domain, or a simpler question, may",
     Status.INTERRUPTED: "stopped early; the bracket holds",
     Status.RUNNING: "still narrowing; the bracket holds",
 }

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lipscope.network.arrays import Floats, Ints
-from lipscope.runtime.effort import in_threads
 from lipscope.runtime.errors import CertificateError
+from lipscope.runtime.threads import in_threads
 
 LEAF = -1  # the variable of a node that is not split
 

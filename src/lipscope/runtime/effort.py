@@ -4,16 +4,10 @@ Work is counted, not timed, so that a call without a deadline is repeatable. One
 """
 
 import math
-import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
 from typing import Any
-
-from threadpoolctl import ThreadpoolController
 
 from lipscope.runtime.errors import InputError
 
@@ -37,40 +31,6 @@ def whole_number(value: Any, name: str, least: int) -> int:
     if not hasattr(value, "__index__") or value < least:
         raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return int(value)
-
-
-def cores(workers: int | None = None) -> int:
-    """The threads to use: those asked for, or one for each core that this process may run on."""
-    if workers is not None:
-        return whole_number(workers, "workers", 1)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (loads the second BLAS, so that the controller finds it)
-
-    return ThreadpoolController()
-
-
-def one_blas_thread(when: bool = True) -> AbstractContextManager[Any]:
-    """Small products are slower on several threads, and far slower when the cores are busy."""
-    return _pools().limit(limits=1 if when else None, user_api="blas")
-
-
-def in_threads(function: Callable[[Any], Any], items: Sequence[Any], workers: int | None = None) -> list[Any]:
-    """Map over batches of small arrays on several cores. Overflow and NaN are for `function` to handle."""
-    import numpy as np
-
-    def quietly(item: Any) -> Any:
-        with np.errstate(all="ignore"):
-            return function(item)
-
-    with one_blas_thread():
-        if len(items) < 2 or cores(workers) == 1:
-            return [*map(quietly, items)]
-        with ThreadPoolExecutor(cores(workers)) as pool:
-            return [*pool.map(quietly, items)]
 
 
 class Effort:

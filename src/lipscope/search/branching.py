@@ -9,7 +9,8 @@ import numpy as np
 
 from lipscope.network.arrays import Floats, Ints
 from lipscope.proof.tree import LEAF, Cells, Evidence, cells_of
-from lipscope.runtime.effort import Effort, Steps, in_threads
+from lipscope.runtime.effort import Effort, Steps
+from lipscope.runtime.threads import in_threads
 from lipscope.search.ledger import Ledger, packed
 
 # Rounds are cut into batches by counted work and never by the number of workers, so results do not depend on it.

@@ -35,7 +35,7 @@ def check_work(system: System) -> float:
 
 
 def sweep_work(system: System) -> float:
-    rank, neurons = _rank(system), sum(layer.size for layer in system.layers)
+    rank, neurons = rank_for(system), sum(layer.size for layer in system.layers)
     return work(system.cost * (rank + 4), 8 * rank * neurons, 22 * len(system.layers) + 20)
 
 
@@ -70,7 +70,7 @@ def largest_row(system: System, p: float, settings: Settings, offer: Offer) -> S
     solver = yield from shared_multipliers(system, p, np.ones(system.outputs), settings, check)
     while (row := int(bounds.argmax())) not in solved:
         solved.append(row)
-        aim = np.zeros((_rank(system), system.outputs))
+        aim = np.zeros((rank_for(system), system.outputs))
         aim[0, row] = 1
         yield from solver.converge(check, aim, row=row)
 
@@ -80,7 +80,7 @@ def shared_multipliers(
 ) -> Generator[float, None, "_Solver"]:
     """Rough multipliers that serve many outputs at once, each as much as its weight asks."""
     yield sweep_work(system)
-    solver, aim = _Solver(system, p, 2, settings), settings.rng.standard_normal((_rank(system), system.outputs))
+    solver, aim = _Solver(system, p, 2, settings), settings.rng.standard_normal((rank_for(system), system.outputs))
     yield from solver.converge(check, steepest((aim * weights).ravel(), 2).reshape(aim.shape), rtol=0.02)
     return solver
 
@@ -102,7 +102,7 @@ class _Solver:
         system, settings = self.system, self.settings
         rtol = max(rtol or self._tolerance(), 3e-6)  # float32 resolves no less
         key = (tuple(layer.size for layer in system.layers), self.p, self.q, aim is None, row)
-        state = random_state(system.layers, _rank(system), settings.rng)
+        state = random_state(system.layers, rank_for(system), settings.rng)
         if warm := np.shape(settings.states.get(key, ())) == state.shape:
             state = settings.states[key]
         ascent = Ascent(self.balanced, system.center, system.radius, self.p, self.q, state, aim=aim)
@@ -143,5 +143,5 @@ class _Solver:
         return min(1e-3 * max(min(self.depth / 16, self.system.free / 1000), 1) ** 2, 0.1)
 
 
-def _rank(system: System) -> int:
+def rank_for(system: System) -> int:
     return 8 if system.free < 64 else 16 if system.free < 1500 else 24

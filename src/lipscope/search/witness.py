@@ -35,6 +35,11 @@ class Elite(NamedTuple):
         return Elite(*(part[order[distinct[:size]]] for part in both))
 
 
+def population_size(climber: Climber) -> int:
+    """Enough points to keep the matrix products efficient, and few enough to take many rounds."""
+    return int(np.clip(min(max(2**26 // climber.cost, 48), 2**19 // climber.size), 2, 96))
+
+
 class WitnessSearch:
     """Finds a first pair at once, and hands that and each better one to `offer`."""
 
@@ -72,7 +77,7 @@ class WitnessSearch:
     def search(self) -> Search:
         yield pass_work(self.problem.layers, 16)
         climber, domain = Climber(self.problem, self._backend(), self.rng), self.problem.domain
-        most, idle = int(np.clip(min(2**26 // climber.cost, 2**16 // climber.size), 2, 96)), 0
+        most, idle = population_size(climber), 0
         for turn in count():
             if turn == 1:
                 climber.whiten()

@@ -18,8 +18,9 @@ from lipscope.network.graph import Network
 from lipscope.proof.check import certify
 from lipscope.proof.conditioning.claim import ConditioningClaim, is_one_matrix
 from lipscope.proof.conditioning.cones import Region, convex, sized_region
-from lipscope.runtime.effort import Effort, cores, nonnegative, one_blas_thread, whole_number
+from lipscope.runtime.effort import Effort, nonnegative, whole_number
 from lipscope.runtime.errors import InputError
+from lipscope.runtime.threads import cores, one_blas_thread
 
 BUDGET, MAX_BUDGET = 2.0, 30.0  # the default, and the most that it grows to on a large network
 WEIGHTS_PER_UNIT = 10**6

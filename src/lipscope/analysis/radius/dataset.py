@@ -19,11 +19,12 @@ from lipscope.network.arrays import Floats, Ints, as_floats
 from lipscope.network.domains import Box
 from lipscope.network.graph import Network
 from lipscope.proof.classes import Classifier
-from lipscope.runtime.effort import Effort, nonnegative, one_blas_thread, whole_number
+from lipscope.runtime.effort import Effort, nonnegative, whole_number
 from lipscope.runtime.errors import InputError
 from lipscope.runtime.files import PathLike
 from lipscope.runtime.pool import Where, open_pool
 from lipscope.runtime.runner import Progress, run
+from lipscope.runtime.threads import one_blas_thread
 from lipscope.search.pairs import pass_work
 
 CONSTANTS_WORK, REFINING_WORK = 8.0, 4.0  # by default, over the whole data set

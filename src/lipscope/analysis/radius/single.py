@@ -14,9 +14,10 @@ from lipscope.network.arrays import Floats, as_floats
 from lipscope.network.domains import Box
 from lipscope.network.graph import Network
 from lipscope.proof.classes import Classifier
-from lipscope.runtime.effort import Effort, one_blas_thread, whole_number
+from lipscope.runtime.effort import Effort, whole_number
 from lipscope.runtime.errors import InputError
 from lipscope.runtime.text import interval, rounded_down, rounded_up
+from lipscope.runtime.threads import one_blas_thread
 
 BUDGET = 3.0
 

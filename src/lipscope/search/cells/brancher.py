@@ -20,6 +20,7 @@ from lipscope.search.cells.splits import choose, prefers_inputs
 
 MAX_VARIABLES, MAX_ENTRIES = 4000, 2**25  # of a circuit, and of the matrices that make it
 RANK, SWEEPS, MOMENTUM = 5, 3, 0.4  # of the ascent in a cell, from its parent's
+FINDS = 48  # points that a batch offers to the lower end
 
 
 def neurons_to_keep(problem: Problem, ranges: list[Ends]) -> dict[int, Ints] | None:
@@ -75,8 +76,9 @@ class LipschitzBrancher:
             evidence.kind[alive], evidence.data[alive] = shown
             state[alive] = np.concatenate([*ascent.state(), point[alive] - self.origin], 1, dtype=np.float32)
             state[~np.isfinite(state).all(-1)] = 0
-        live = result.bound > enough
-        result.finds, result.work = point[live] if live.any() else None, self._work(free[alive], checked, len(unsure))
+        if len(live := np.flatnonzero(result.bound > enough)):  # the most settled cells are the likeliest to be steep
+            result.finds = point[live[np.lexsort((-result.bound[live], free[live]))[:FINDS]]]
+        result.work = self._work(free[alive], checked, len(unsure))
         return result
 
     def _bound(
