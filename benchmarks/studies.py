@@ -50,9 +50,10 @@ def main():
             took < 2,
         )
     timed("predict --inputs 64 --width 1024 --depth 3 -p inf", 1)
-    two = timed("study all --quick --workers 2", 180)
-    speedup = seconds(command, "study all --quick --workers 1") / two
-    report("two workers against one, on that", speedup, "> 1.7", speedup > 1.7)
+    for line, limit in ("study all --quick", 180), ("study shallow", 900):
+        two = timed(f"{line} --workers 2", limit)
+        speedup = seconds(command, f"{line} --workers 1") / two
+        report("two workers against one, on that", speedup, "> 1.7", speedup > 1.7)
     if "--full" in sys.argv:
         for name in NAMES:
             timed(f"study {name} --workers 2", 900)

@@ -36,9 +36,9 @@ def test_the_papers_ensemble_is_not_contradicted(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_wrong_ensemble_is_contradicted(name):
+def test_a_wrong_ensemble_is_contradicted(name, tmp_path):
     changes, wrong = SMALL[name]
-    assert Plan.of(name, changes | {"weights": wrong}, seeds=3).run(workers=1).verdict == "contradicted"
+    assert Plan.of(name, changes | {"weights": wrong}, seeds=3).run(tmp_path, workers=1).verdict == "contradicted"
 
 
 @pytest.mark.parametrize(
