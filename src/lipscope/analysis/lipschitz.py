@@ -131,9 +131,7 @@ def lower_bound(
     call = Narrowing(net, problem, Goal(0), settings, None)
     if problem.inlet is not None:
         with _searching(call) as finished:
-            settings.effort.run(
-                {WitnessSearch(problem, settings, call.offer_pair).search(): lambda: 1.0}, finished
-            )
+            settings.effort.run({WitnessSearch(problem, settings, call.offer_pair).search(): lambda: 1.0}, finished)
     result = call.bracket(Status.CLOSED)
     return Bound(result.lower, result.lower_method, witness=result.witness)
 

@@ -58,7 +58,7 @@ class Narrowing:
         self.history: list[Moment] = []
         self.ranges = everywhere(problem.layers)
         self.range_steps: list[Step] | None = None
-        self.last_pair = 0.0  # the work spent when the lower end last rose
+        self.last_pair = self.last_climbed = 0.0  # the work spent when the lower end last rose, and did so by climbing
         self.promising = False  # whether branching is likely to close the bracket
         self.exhausted = False  # whether nothing is left to split
 
@@ -74,7 +74,8 @@ class Narrowing:
         return self.goal.reached(self.lower, self.upper)
 
     def offer_pair(self, pair: Pair) -> None:
-        self.pair, self.last_pair = pair, self.settings.effort.spent
+        self.pair = pair
+        self.last_pair = self.last_climbed = self.settings.effort.spent
         self._narrowed()
 
     def offer_proof(self, bound: float, step: Step) -> None:
@@ -138,7 +139,9 @@ class Narrowing:
         def found(points: Floats) -> None:
             whole = np.tile(np.where(problem.moving, 0, problem.domain.lower), (len(points), 1))
             whole[:, problem.moving] = points
+            last_climbed = self.last_climbed
             witnesses.consider(problem.domain.project(np.nan_to_num(whole)))
+            self.last_climbed = last_climbed
 
         def narrowed() -> None:
             self.nodes, upper = tree.nodes, tree.upper
@@ -161,7 +164,7 @@ class Narrowing:
     def lower_share(self) -> float:
         """The witness search's effort for each unit that the upper end gets."""
         if self.promising:  # the tree may well close, and finds steep points by itself
-            return 0.25 if self.settings.effort.spent < 3 * self.last_pair else 0.04
+            return 0.15 if self.settings.effort.spent < 2 * self.last_climbed else 0.025
         return 0.5 if not self.nodes or self.best[2]["kind"] == "tree" else 6.0
 
     def bracket(self, status: Status, *, certificate: bool = False) -> Bracket:

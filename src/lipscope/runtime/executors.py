@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from typing import Any
 
 from lipscope.runtime.errors import InputError
 
@@ -15,12 +16,20 @@ WORKER_SECONDS = 20
 ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
 
 
-@contextmanager
-def local_processes(workers: int) -> Iterator[Executor]:
+def process_pool(workers: int, idle_seconds: float | None = None) -> Any:
     """Fresh processes. They do not import `__main__`, so a script needs no guard."""
     import loky
 
-    executor = loky.ProcessPoolExecutor(workers, env=ONE_THREAD, initializer=_follow, initargs=(os.getpid(),))
+    env = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}  # a large batch is no leak
+    return loky.ProcessPoolExecutor(
+        workers, timeout=idle_seconds, env=env, initializer=_follow, initargs=(os.getpid(),)
+    )
+
+
+@contextmanager
+def local_processes(workers: int) -> Iterator[Executor]:
+    """A pool that ends with the block."""
+    executor = process_pool(workers)
     try:
         yield executor
     finally:

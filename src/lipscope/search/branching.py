@@ -9,13 +9,15 @@ import numpy as np
 
 from lipscope.network.arrays import Floats, Ints
 from lipscope.proof.tree import LEAF, Cells, Evidence, cells_of
+from lipscope.runtime.crew import Crew
 from lipscope.runtime.effort import Effort, Steps
-from lipscope.runtime.threads import in_threads
+from lipscope.runtime.threads import cores
 from lipscope.search.ledger import Ledger, packed
 
 # Rounds are cut into batches by counted work and never by the number of workers, so results do not depend on it.
 BATCHES = 4  # in a full round
-SHORTEST_SHARED, LONGEST_ROUND = 0.025, 0.4  # in units of work
+SHORTEST_SHARED, LONGEST_BATCH, LONGEST_ROUND = 0.012, 0.025, 0.3  # in units of work
+HIRE_AFTER = 0.08  # the work after which helper processes start
 SPEEDUP = 1.5  # from a second core
 
 
@@ -71,7 +73,8 @@ class Branching:
         slots = int(np.clip(memory * 2**30 / 4 / (4 * brancher.state_size + 4), 1, 2**22))
         self.states = np.zeros((slots, brancher.state_size), np.float32)  # a ring of the latest nodes' states
         self.upper = math.inf  # proven by the tree as it stands
-        self.cell_work = 0.0  # on one core
+        self.crew = Crew(brancher.assess, cores(workers))
+        self.worked = self.cell_work = 0.0  # on one core: in all, and lately for each cell
 
     @property
     def nodes(self) -> int:
@@ -132,24 +135,25 @@ class Branching:
         """One batch if that is all that hides the overhead, and otherwise an even number of them."""
         if count <= self.batch and count * self.cell_work < SHORTEST_SHARED:
             return [np.arange(count)]
-        return np.array_split(np.arange(count), min(2 * math.ceil(count / self.batch / 2), count))
+        batches = max(count / self.batch, count * self.cell_work / LONGEST_BATCH)
+        return np.array_split(np.arange(count), min(2 * math.ceil(batches / 2), count))
 
     def _assess(self, cells: Cells, parents: Ints) -> None:
         states, enough, first, parts = self.states_of(parents), self.enough(), self.nodes, self._parts(len(parents))
         inherited = np.where(parents < 0, math.inf, self.ledger.nodes.rows["bound"][parents] if first else 0)
 
-        def assess(part: Ints) -> Assessment:
-            rng = np.random.default_rng([self.seed, first + part[0]])
-            return self.brancher.assess(cells.take(part), states[part], inherited[part], enough, rng)
-
-        results = in_threads(assess, parts, self.workers)
+        if self.worked > HIRE_AFTER:
+            self.crew.hire()
+        seeds = (np.random.default_rng([self.seed, first + part[0]]) for part in parts)
+        results = self.crew.map([(cells.take(i), states[i], inherited[i], enough, rng) for i, rng in zip(parts, seeds)])
         for part, result in zip(parts, results):
             nodes, entries = packed(result.evidence)
             nodes["parent"], nodes["bound"] = parents[part], np.fmin(result.bound, inherited[part])
             nodes["variable"], nodes["threshold"] = result.variable, result.threshold
             nodes["open"] = going = (result.variable != LEAF) & (nodes["bound"] > enough)
             self.add(nodes, entries, result.state[going], float(nodes["bound"][~going].max(initial=0)))
-        self.cell_work = sum(result.work for result in results) / len(parents)
+        self.worked += (work := sum(result.work for result in results))
+        self.cell_work = work / len(parents)
         for result in results:
             if result.finds is not None:
                 self.found(result.finds)

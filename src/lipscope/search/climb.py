@@ -67,7 +67,7 @@ class Climber:
         self.whitener: Dense | None = None
 
     def step_work(self, points: int) -> float:
-        return work(2.2 * (points + 4) * self.cost, 26 * points * self.size, 36 * len(self.layers) + 50)
+        return work(2.2 * (points + 4) * self.cost, 32 * points * self.size, 50 * len(self.layers) + 120)
 
     def whiten(self) -> None:
         """Let some steps undo the first layer's conditioning, so that its gates move independently."""

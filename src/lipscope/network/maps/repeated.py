@@ -24,7 +24,9 @@ class Repeated(LinearMap):
         return Repeated(self.of.magnitude, self.copies)
 
     def spread(self, size: Floats, *, adjoint: bool = False) -> Floats:
-        return self.of.spread(size.reshape(-1, self.of.shape[not adjoint]), adjoint=adjoint).reshape(*size.shape[:-1], -1)
+        return self.of.spread(size.reshape(-1, self.of.shape[not adjoint]), adjoint=adjoint).reshape(
+            *size.shape[:-1], -1
+        )
 
     def touches(self, chosen: Bools, *, adjoint: bool = False) -> Bools:
         blocks = chosen.reshape(-1, self.of.shape[not adjoint])

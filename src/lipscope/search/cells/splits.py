@@ -61,8 +61,8 @@ def _gate_weights(circuit: Circuit, cells: Survey, impact: Floats, leaning: Floa
     weights, preference = np.zeros_like(impact), np.ones((len(z), 1))
     for layer, place in zip(circuit.layers[1:-1], circuit.places[1:]):
         agreement = leaning[:, place] * np.sign(layer.activation.derivative(z[:, place]) - cells.center[:, place])
-        weights[:, place] = preference * (1 - (0.2 if circuit.bounded else 0.7) * agreement)
-        later = 0.4 if circuit.bounded or circuit.smooth else 1e-12
+        weights[:, place] = preference * (1 - (0.5 if circuit.bounded else 0.7) * agreement)
+        later = 0.12 if circuit.bounded or circuit.smooth else 1e-12
         preference = np.where(impact[:, place].any(-1, keepdims=True), preference * later, preference)
     return weights
 
