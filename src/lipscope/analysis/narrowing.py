@@ -59,7 +59,8 @@ class Narrowing:
         self.ranges = everywhere(problem.layers)
         self.range_steps: list[Step] | None = None
         self.last_pair = self.last_climbed = 0.0  # the work spent when the lower end last rose, and did so by climbing
-        self.promising = False  # whether branching is likely to close the bracket
+        self.crowding = math.inf  # the free neurons, as a share of what branching can usually settle
+        self.relaxed = math.inf  # the upper end before branching
         self.exhausted = False  # whether nothing is left to split
 
     @property
@@ -133,7 +134,12 @@ class Narrowing:
         yield 3 * pass_work(problem.layers, inputs + neurons) + work(4 * neurons**2 * (inputs + neurons), calls=4000)
         leaves = Leaves(problem, self.ranges, kept)
         circuit = leaves.circuit
-        self.promising = circuit.system.free <= 100 or (circuit.bounded and inputs <= 6)
+        self.crowding = (
+            0
+            if circuit.bounded and inputs <= 6
+            else max(circuit.system.free / 50, (inputs > 64) * (2 if circuit.bounded else 3))
+        )
+        self.relaxed = self.upper
         described = {"kind": "tree", "kept": [{"layer": index, "neurons": who} for index, who in kept.items()]}
 
         def found(points: Floats) -> None:
@@ -163,9 +169,9 @@ class Narrowing:
 
     def lower_share(self) -> float:
         """The witness search's effort for each unit that the upper end gets."""
-        if self.promising:  # the tree may well close, and finds steep points by itself
+        if self.crowding <= 1:  # the tree may well close, and finds steep points by itself
             return 0.15 if self.settings.effort.spent < 2 * self.last_climbed else 0.025
-        return 0.5 if not self.nodes or self.best[2]["kind"] == "tree" else 6.0
+        return 0.4 if self.crowding <= 2 or not self.nodes or self.upper < 0.97 * self.relaxed else 8.0
 
     def bracket(self, status: Status, *, certificate: bool = False) -> Bracket:
         upper, ranges, step = self.best

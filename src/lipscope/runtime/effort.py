@@ -40,6 +40,12 @@ class Effort:
         self.budget = nonnegative(budget, "budget")
         self.time_limit = None if time_limit is None else nonnegative(time_limit, "time_limit")
         self.started, self.spent = time.perf_counter(), 0.0
+        self._own_pace = 1.0
+
+    @property
+    def pace(self) -> float:
+        """Seconds per unit of work: so far in all, or in the search whose turn it is if that is slower."""
+        return max((self.seconds + 0.02) / (self.spent + 0.02), self._own_pace, 1.0)
 
     @property
     def seconds(self) -> float:
@@ -55,8 +61,7 @@ class Effort:
         """The work that still fits. Against a deadline, that is judged from the pace so far."""
         if self.time_limit is None:
             return self.budget - self.spent
-        pace = max((self.seconds + 0.02) / (self.spent + 0.02), 1.0)
-        return self.seconds_left / (1.2 * pace)
+        return self.seconds_left / (1.2 * self.pace)
 
     def run(self, searches: Mapping[Steps, Callable[[], float]], done: Callable[[], bool]) -> bool:
         """Advance the searches, each in proportion to its current weight, until `done` or none can go on.
@@ -64,14 +69,18 @@ class Effort:
         Returns whether effort ran out.
         """
         coming, used, short = dict.fromkeys(searches, 0.0), dict.fromkeys(searches, 0.0), False
+        worked, taken = dict.fromkeys(searches, 0.01), dict.fromkeys(searches, 0.01)
         while coming and not done():
-            search = min(coming, key=used.__getitem__)
-            cost = coming.pop(search)
+            search = min(coming, key=lambda each: used[each] + coming[each] / searches[each]())
+            cost, started, self._own_pace = coming.pop(search), self.seconds, taken[search] / worked[search]
             if cost > self.left:
                 short = True
                 continue
             self.spent += cost
-            used[search] += cost / searches[search]()
             if (following := next(search, math.inf)) < math.inf:
                 coming[search] = following
+            seconds = self.seconds - started
+            worked[search], taken[search] = worked[search] + cost, taken[search] + seconds
+            used[search] += (cost if self.time_limit is None else seconds) / searches[search]()
+        self._own_pace = 1.0
         return short

@@ -32,6 +32,7 @@ class Assessment:
     state: Any  # float32 (cells, state_size), handed to the children
     finds: Any  # candidates for the attained end, in the brancher's own form, or None
     work: float
+    size: Any = 0  # of each cell's arrays; cells of a size go together, since a batch is padded to its largest
 
 
 class Brancher(Protocol):
@@ -98,7 +99,7 @@ class Branching:
             self.upper = max(self.ledger.top, self.ledger.settled)
             narrowed()
             affordable = min(effort.left * 0.6, LONGEST_ROUND) / (2 * self.cell_work / SPEEDUP + 1e-9)
-            most = int(np.clip(min(affordable, 32 + self.nodes / 4), 1, BATCHES * self.batch // 2))
+            most = int(np.clip(min(affordable, 32 + self.nodes / 32), 1, BATCHES * self.batch // 2))
             if not len(parents := self.best(most)):
                 return
             before = self.nodes
@@ -113,6 +114,7 @@ class Branching:
 
     def split(self, parents: Ints) -> None:
         nodes = self.ledger.nodes.rows
+        parents = parents[np.argsort(nodes["size"][parents], kind="stable")]
         cells = cells_of(nodes, parents, self.roots).take(np.repeat(np.arange(len(parents)), 2))
         low = 2 * np.arange(len(parents))
         variable, threshold = nodes["variable"][parents], nodes["threshold"][parents]
@@ -149,7 +151,7 @@ class Branching:
         for part, result in zip(parts, results):
             nodes, entries = packed(result.evidence)
             nodes["parent"], nodes["bound"] = parents[part], np.fmin(result.bound, inherited[part])
-            nodes["variable"], nodes["threshold"] = result.variable, result.threshold
+            nodes["variable"], nodes["threshold"], nodes["size"] = result.variable, result.threshold, result.size
             nodes["open"] = going = (result.variable != LEAF) & (nodes["bound"] > enough)
             self.add(nodes, entries, result.state[going], float(nodes["bound"][~going].max(initial=0)))
         self.worked += (work := sum(result.work for result in results))

@@ -12,6 +12,7 @@ import numpy as np
 from lipscope.network.arrays import Array, Backend, Floats, namespace, to_numpy
 from lipscope.network.domains import Box
 from lipscope.network.layer import backward, evaluate, forward
+from lipscope.network.maps.base import Adjoint, LinearMap, Product
 from lipscope.network.maps.dense import Dense
 from lipscope.network.norms import dual, norm, steepest
 from lipscope.proof.problem import Problem
@@ -33,8 +34,8 @@ class Style(NamedTuple):
         """From numbers between 0 and 1, one column for each field."""
         heat, vigour, cooling, momentum, insistence, whitening = genes.T[..., None]
         return cls(
-            0.003 * (hottest / 0.003) ** heat,
-            0.04 * 15**vigour,
+            0.01 * (hottest / 0.01) ** heat,
+            0.07 * 12**vigour,
             0.04 * 10**cooling,
             0.1 + 0.7 * momentum,
             1.3 * insistence - 0.3,
@@ -64,7 +65,7 @@ class Climber:
             self.array(np.mean(layer.activation.slopes(*np.tile(ends, (layer.size, 1)).T), 0))
             for layer in problem.layers
         ]
-        self.whitener: Dense | None = None
+        self.whitener: LinearMap | None = None
 
     def step_work(self, points: int) -> float:
         return work(2.2 * (points + 4) * self.cost, 32 * points * self.size, 50 * len(self.layers) + 120)
@@ -74,9 +75,11 @@ class Climber:
         first = self.problem.layers[1].terms[0].map
         if self.unbounded and isinstance(first, Dense) and first.shape[1] <= 2048:
             rows = first.weight / (norm(first.weight, 2)[:, None] + 1e-300)
-            gram = rows.T @ rows
-            ridge = (1e-3 * np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram))
-            self.whitener = Dense(self.array(np.linalg.inv(gram + ridge)))
+            wide = rows.shape[0] < rows.shape[1]
+            gram = rows @ rows.T if wide else rows.T @ rows
+            inverse = np.linalg.inv(gram + (1e-3 * np.trace(gram) / len(gram) + 1e-9) * np.eye(len(gram)))
+            half = Dense(self.array(inverse @ rows if wide else inverse))
+            self.whitener = Product(Adjoint(half), half) if wide else half
 
     def climb(
         self, start: Floats, lengths: Floats, style: Style, steps: int

@@ -17,6 +17,7 @@ NODE = np.dtype(
         ("start", np.int64),  # of its evidence
         ("variable", np.int32),  # on which it was split, or would be
         ("count", np.int32),
+        ("size", np.uint16),
         ("kind", np.uint8),
         ("open", np.bool_),
     ],

@@ -41,7 +41,9 @@ def steepness(problem: Problem, x: Floats, outward: Floats, rounds: int) -> tupl
     for _ in range(1 if layers[-1].size == 1 else rounds):
         step = best_direction(problem, backward(layers, outward, lambda i, a: a * slopes[i]))
         change = forward(layers, step, lambda i, z: z * slopes[i])
-        outward = steepest(change, dual(problem.q))
+        outward, previous = steepest(change, dual(problem.q)), outward
+        if np.abs(outward - previous).max() < 1e-7:
+            break
     return np.nan_to_num(norm(change, problem.q)), outward, step
 
 

@@ -21,14 +21,11 @@ class Terrain:
             self.half = self.half / len(self.half) ** (1 / domain.p)
         self.typical = self._typical_size() if self.open.any() else 0.0
 
-    def sample(self, number: int, like: Floats | None = None) -> Floats:
+    def sample(self, number: int) -> Floats:
         """Fresh points. On open sides they range from near the anchor to where biases no longer matter."""
         rng, shape = self.rng, (number, len(self.anchor))
         far = self.typical * np.exp(rng.uniform(math.log(0.01), math.log(30), (number, 1)))
-        if like is not None and len(like):  # and half of them as far out as some of these
-            far[::2] = rng.choice(self.lengths(like).max(-1), (len(far[::2]), 1)) * rng.lognormal(
-                0, 0.3, far[::2].shape
-            )
+        far[::2] = self.typical * rng.lognormal(0, 0.6, far[::2].shape)
         spread = np.where(self.open, far * rng.standard_normal(shape), self.half * rng.uniform(-1.2, 1.2, shape))
         return self.problem.domain.project(self.anchor + spread)
 

@@ -17,7 +17,7 @@ from lipscope.search.settings import Search, Settings
 from lipscope.search.terrain import Terrain
 
 ELITE = 16  # points
-PATIENCE = 8  # rounds without a gain
+PATIENCE = 4  # rounds without a gain
 
 
 class Elite(NamedTuple):
@@ -31,7 +31,7 @@ class Elite(NamedTuple):
         """The steepest of both, with only one of any that have nearly the same slope."""
         both = Elite(*map(np.concatenate, zip(self, other)))
         order = np.argsort(-both.slopes, kind="stable")
-        distinct = np.unique(np.round(-2000 * np.log(both.slopes[order] + 1e-300)), return_index=True)[1]
+        distinct = np.unique(np.round(-300 * np.log(both.slopes[order] + 1e-300)), return_index=True)[1]
         return Elite(*(part[order[distinct[:size]]] for part in both))
 
 
@@ -57,7 +57,7 @@ class WitnessSearch:
         slopes, outward, steps = steepness(self.problem, points, self.rng.standard_normal((len(points), outputs)), 3)
         effort.spent += pass_work(layers, len(points)) * (3 if outputs == 1 else 7)
         top = np.argsort(-slopes)[:4]
-        if outputs > 1 and slopes[top[0]] > 0.9 * self.best:
+        if outputs > 1 and slopes[top[0]] > 0.98 * self.best:
             rounds = int(np.clip(0.003 / pass_work(layers, 2), 6, 40))
             slopes[top], _, steps[top] = steepness(self.problem, points[top], outward[top], rounds)
             effort.spent += rounds * pass_work(layers, 4)
@@ -100,12 +100,22 @@ class WitnessSearch:
     def _population(self, size: int, inherit: bool) -> tuple[Floats, Floats]:
         """Points and their genes: some from the elite with changes, and the rest fresh and hot."""
         rng, elite = self.rng, self.elite
-        kept = round(0.65 * size) if inherit and len(elite.slopes) else 0
+        kept = round(0.55 * size) if inherit and len(elite.slopes) else 0
         chosen, genes = (rng.random(kept) ** 2 * len(elite.slopes)).astype(int), rng.random((size, len(Style._fields)))
-        genes[kept:, 0] **= 0.4
+        genes[kept:, 0] **= 0.6
         passed = rng.random(genes[:kept].shape) < 0.6
         genes[:kept][passed] = np.clip(elite.genes[chosen] + rng.normal(0, 0.15, passed.shape), 0, 1)[passed]
-        return np.concatenate([elite.points[chosen], self.terrain.sample(size - kept, elite.points)]), genes
+        return np.concatenate([elite.points[chosen], self._fresh(size - kept)]), genes
+
+    def _fresh(self, number: int) -> Floats:
+        """Random points. Where that is cheap, half are the steepest of many more."""
+        layers, many = self.problem.layers, 10 * number
+        if (cost := 3 * pass_work(layers, many)) > 0.01:
+            return self.terrain.sample(number)
+        self.settings.effort.spent += cost
+        points = self.terrain.sample(many)
+        slopes = steepness(self.problem, points, self.rng.standard_normal((many, layers[-1].size)), 1)[0]
+        return np.concatenate([points[np.argsort(-slopes)[: number // 2]], points[: number - number // 2]])
 
     def _backend(self) -> Backend:
         """Float32, unless the scales are extreme or the domain is tiny beside its distance from the origin."""

@@ -36,7 +36,7 @@ def loop_bounds(
     leaving = axes[:, circuit.variables :][:, : None if outlet is None else 1]
     loop = _Loop(circuit, center, radius, axes, Columns(entry if inlet is None else inlet, diagonal=inlet is None))
     M, (inputs, free, outputs) = loop.matrix(leaving, outlet), (entry.shape[1], int(frees.max()), leaving.shape[1])
-    step = max(2**18 // (len(M) * (free + outputs)), 16)  # cells whose factors fit in cache together
+    step = max(2**18 // (len(M) * (free + outputs)), 8)  # cells whose factors fit in cache together
     parts = [_factorise(M[..., start : start + step], inputs, free) for start in range(0, len(axes), step)]
     raised, shape = np.concatenate([part[0] for part in parts], 1), np.concatenate([part[1] for part in parts])
     errors = loop.row_errors(np.maximum(raised, 1), leaving, outlet)
@@ -105,6 +105,8 @@ def _factorise(M: Floats, inputs: int, free: int) -> tuple[Floats, Floats]:
         X = np.broadcast_to(0.0, (rows, rows, count))
     # After the inputs' columns, N alternates between a neuron's column of M and its Cholesky column.
     N, raised = np.empty((inputs + 2 * free, rows, count)), np.empty((free, count))
+    if rows > 2 * count:  # keep the longer axis contiguous
+        N = N.reshape(count, -1, rows).transpose(1, 2, 0)
     N[:inputs], fed = M[:inputs], M[len(M) - free :]
     caution = np.clip(0.25 / np.sqrt(np.einsum("jrc,jrc->jc", fed, fed)), 1, 1e3)
     for j in range(free):

@@ -20,7 +20,7 @@ from lipscope.search.cells.splits import choose, prefers_inputs
 
 MAX_VARIABLES, MAX_ENTRIES = 4000, 2**25  # of a circuit, and of the matrices that make it
 RANK, SWEEPS, MOMENTUM = 5, 3, 0.4  # of the ascent in a cell, from its parent's
-FINDS = 48  # points that a batch offers to the lower end
+FINDS = 32  # points that a batch offers to the lower end
 
 
 def neurons_to_keep(problem: Problem, ranges: list[Ends]) -> dict[int, Ints] | None:
@@ -78,7 +78,7 @@ class LipschitzBrancher:
             state[~np.isfinite(state).all(-1)] = 0
         if len(live := np.flatnonzero(result.bound > enough)):  # the most settled cells are the likeliest to be steep
             result.finds = point[live[np.lexsort((-result.bound[live], free[live]))[:FINDS]]]
-        result.work = self._work(free[alive], checked, len(unsure))
+        result.size, result.work = free, self._work(free[alive], checked, len(unsure))
         return result
 
     def _bound(
@@ -98,7 +98,9 @@ class LipschitzBrancher:
         known = np.minimum(inherited, bound)
         gap = np.log(known / np.maximum(enough, 1e-3 * estimate))
         skipped = (estimate > enough) & (np.log(known / estimate) < lag * gap) & (known < math.inf)
-        which = np.flatnonzero(~skipped & (bound > enough))
+        which = np.flatnonzero(
+            ~skipped & (bound > enough) & ((bound > 1.05 * np.maximum(estimate, enough)) | (lag < 0))
+        )
         data = self._logarithms(
             ascent, cells, which, (cells.radius / (np.abs(cells.center) + cells.radius + 1e-300)).sum(-1) / 100
         )

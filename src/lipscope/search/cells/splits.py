@@ -42,6 +42,8 @@ def choose(
     if not by_input.all():
         gains = impact * _gate_weights(circuit, cells, impact, leaning, point) * ~by_input[:, None]
     if by_input.any():  # credit each input with its share of the free neurons' ranges
+        if circuit.smooth:  # one neuron that spans its whole range, such as a final tanh, should not decide alone
+            impact = np.minimum(impact, 0.1 * (impact.sum(-1, keepdims=True) - impact) + 1e-30)
         sizes = np.abs(cells.rows)
         gains[:, :size] = np.einsum("icv,cv->ci", sizes, impact[:, size:] / (sizes.sum(0) + 1e-300)) * by_input[:, None]
     variable = gains.argmax(-1)
