@@ -170,7 +170,7 @@ class Narrowing:
     def lower_share(self) -> float:
         """The witness search's effort for each unit that the upper end gets."""
         if self.crowding <= 1:  # the tree may well close, and finds steep points by itself
-            return 0.15 if self.settings.effort.spent < 2 * self.last_climbed else 0.025
+            return 0.15 if self.settings.effort.spent < 2 * self.last_climbed else 0.05
         return 0.4 if self.crowding <= 2 or not self.nodes or self.upper < 0.97 * self.relaxed else 8.0
 
     def bracket(self, status: Status, *, certificate: bool = False) -> Bracket:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse.linalg import eigsh
 
 from lipscope.network.arrays import Floats
+from lipscope.runtime.threads import one_blas_thread
 
 EPS = 2.0**-52  # twice the unit roundoff, so n * EPS covers n operations with room for second-order terms
 TINY = 2.0**-960  # covers all the underflow of any one step
@@ -39,7 +40,8 @@ def largest_eigenvalue(symmetric: Floats) -> Floats:
         return up(size, n)
     if symmetric.ndim == 2 and n > 400:
         start = np.random.default_rng(0).standard_normal(n)
-        guess = eigsh(symmetric, 1, which="LA", v0=start, tol=1e-10, return_eigenvectors=False)[0]
+        with one_blas_thread(n < 2000):  # it alternates between SciPy's BLAS and NumPy's, whose threads would fight
+            guess = eigsh(symmetric, 1, which="LA", v0=start, tol=1e-10, return_eigenvectors=False)[0]
     else:
         guess = np.linalg.eigvalsh(symmetric)[..., -1]
     diagonal = np.arange(n)

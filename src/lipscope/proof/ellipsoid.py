@@ -10,6 +10,7 @@ from lipscope.network.arrays import Floats
 from lipscope.network.norms import norm_above
 from lipscope.network.rounding import EPS, largest_eigenvalue, power_of_two, up
 from lipscope.proof.system import System
+from lipscope.runtime.threads import one_blas_thread
 
 FLOOR = 2.0**-500  # on the diagonal, in units where it is at most about 1, this covers underflow
 
@@ -74,22 +75,22 @@ class Ellipsoid:
         c = np.concatenate([np.ones(self.latest.start), center])
         s = np.minimum(axes[chosen] / self.unit[free], 2.0**50) ** 2 + FLOOR  # capped for neurons that nothing moves
         margin = 2 * (len(free) + 8) * (len(free) + len(X)) * EPS
-        P = X * c * c[:, None]
+        P = np.outer(c, c)
+        P *= X
         if len(free):
             rows = X * r[:, None] if len(free) == len(X) else X[free] * r[:, None]
             K = rows * -r if len(free) == len(X) else rows[:, free] * -r
             K[np.diag_indices_from(K)] += (1 - margin) * s
-            factor, failed = lapack.dpotrf(K.T, lower=True, overwrite_a=True, clean=False)
-            if failed or not np.isfinite(factor.diagonal()).all():
-                return False
-            rows *= c
-            T = blas.dtrsm(1.0, factor, rows.T, side=1, lower=True, trans_a=1, overwrite_b=True)
+            # SciPy's BLAS has threads of its own, which fight NumPy's for longer than a small solve takes.
+            with one_blas_thread(100 < len(free) < 2000):
+                factor, failed = lapack.dpotrf(K.T, lower=True, overwrite_a=True, clean=False)
+                if failed or not np.isfinite(factor.diagonal()).all():
+                    return False
+                rows *= c
+                T = blas.dtrsm(1.0, factor, rows.T, side=1, lower=True, trans_a=1, overwrite_b=True)
             del K, factor
-            P = blas.dsyrk(1.0, T, beta=1.0, c=P.T, overwrite_c=True).T
-            P = np.where(np.tri(len(P), dtype=bool), P, P.T)
+            P += T @ T.T
             P[free, free] += s
-        else:
-            P = (P + P.T) / 2
         self.X = P
         self._add_to_diagonal(margin * P.diagonal() + FLOOR)
         return True

@@ -41,11 +41,12 @@ class Effort:
         self.time_limit = None if time_limit is None else nonnegative(time_limit, "time_limit")
         self.started, self.spent = time.perf_counter(), 0.0
         self._own_pace = 1.0
+        self._prior = 0.1 * min(self.time_limit or 1, 5)  # so that a few misjudged steps do not set the pace
 
     @property
     def pace(self) -> float:
         """Seconds per unit of work: so far in all, or in the search whose turn it is if that is slower."""
-        return max((self.seconds + 0.02) / (self.spent + 0.02), self._own_pace, 1.0)
+        return max((self.seconds + self._prior) / (self.spent + self._prior), self._own_pace, 1.0)
 
     @property
     def seconds(self) -> float:
@@ -69,7 +70,7 @@ class Effort:
         Returns whether effort ran out.
         """
         coming, used, short = dict.fromkeys(searches, 0.0), dict.fromkeys(searches, 0.0), False
-        worked, taken = dict.fromkeys(searches, 0.01), dict.fromkeys(searches, 0.01)
+        worked, taken = dict.fromkeys(searches, self._prior), dict.fromkeys(searches, self._prior)
         while coming and not done():
             search = min(coming, key=lambda each: used[each] + coming[each] / searches[each]())
             cost, started, self._own_pace = coming.pop(search), self.seconds, taken[search] / worked[search]

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cache
 from typing import Any
 
@@ -29,7 +29,7 @@ def _pools() -> ThreadpoolController:
 
 def one_blas_thread(when: bool = True) -> AbstractContextManager[Any]:
     """Small products are slower on several threads, and far slower when the cores are busy."""
-    return _pools().limit(limits=1 if when else None, user_api="blas")
+    return _pools().limit(limits=1, user_api="blas") if when else nullcontext()
 
 
 def in_threads(function: Callable[[Any], Any], items: Sequence[Any], workers: int | None = None) -> list[Any]:
@@ -57,6 +57,7 @@ class BlasWatch(ExitStack):
         super().__init__()
         self.effort, self.watching = effort, threaded
         self.since, self.threaded_pace = (time.perf_counter(), effort.spent), 0.0
+        self.last_pace = 0.0
         self.patience = 2.0  # seconds per unit of work, beyond which one thread gets a turn
         self.enter_context(one_blas_thread(not threaded))
 
@@ -66,8 +67,9 @@ class BlasWatch(ExitStack):
         if not self.watching or now[0] - self.since[0] < 0.05:
             return
         pace, self.since = (now[0] - self.since[0]) / (now[1] - self.since[1] + 1e-3), now
-        if not self.threaded_pace and pace > self.patience:
-            self.threaded_pace = pace
+        twice, self.last_pace = min(pace, self.last_pace), pace  # one slow step may only have been misjudged
+        if not self.threaded_pace and twice > self.patience:
+            self.threaded_pace = twice
             self.enter_context(one_blas_thread())
         elif self.threaded_pace and pace > 0.8 * self.threaded_pace:  # the threads were not to blame
             self.patience, self.threaded_pace = 2 * self.threaded_pace, 0.0

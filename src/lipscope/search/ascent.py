@@ -57,7 +57,8 @@ class Balanced:
             terms = []
             for source, linear in layer.terms:
                 if isinstance(linear, Dense):
-                    linear = Dense(linear.weight * units[source] / unit[:, None])
+                    weight = linear.weight * units[source]
+                    linear = Dense(np.divide(weight, unit[:, None], out=weight))
                 elif (ratio := units[source][0] / unit[0]) != 1:
                     linear = compose(Diagonal(np.full(layer.size, ratio)), linear)
                 terms.append(Term(source, linear.to(backend)))

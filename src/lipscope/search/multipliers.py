@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator
 import numpy as np
 
 from lipscope.network.arrays import Floats
+from lipscope.network.maps.dense import Dense
 from lipscope.network.norms import steepest
 from lipscope.proof.steps import row_bounds, verify
 from lipscope.proof.system import System
@@ -39,6 +40,12 @@ def sweep_work(system: System) -> float:
     return work(system.cost * (rank + 4), 8 * rank * neurons, 22 * len(system.layers) + 20)
 
 
+def _setup_work(system: System) -> float:
+    return sweep_work(system) + work(
+        entries=12 * sum(m.cost for x in system.layers for _, m in x.terms if isinstance(m, Dense))
+    )
+
+
 def optimum(system: System, p: float, q: float, settings: Settings, offer: Offer) -> Search:
     """The SDP bound, for p >= 2 and q <= 2."""
 
@@ -47,7 +54,7 @@ def optimum(system: System, p: float, q: float, settings: Settings, offer: Offer
         offer(bound := verify(step, system, p, q), step)
         return bound
 
-    yield sweep_work(system)
+    yield _setup_work(system)
     yield from _Solver(system, p, q, settings).converge(check)
 
 
@@ -79,7 +86,7 @@ def shared_multipliers(
     system: System, p: float, weights: Floats, settings: Settings, check: Check
 ) -> Generator[float, None, "_Solver"]:
     """Rough multipliers that serve many outputs at once, each as much as its weight asks."""
-    yield sweep_work(system)
+    yield _setup_work(system)
     solver, aim = _Solver(system, p, 2, settings), settings.rng.standard_normal((rank_for(system), system.outputs))
     yield from solver.converge(check, steepest((aim * weights).ravel(), 2).reshape(aim.shape), rtol=0.02)
     return solver
@@ -107,7 +114,7 @@ class _Solver:
             state = settings.states[key]
         ascent = Ascent(self.balanced, system.center, system.radius, self.p, self.q, state, aim=aim)
         checking, sweeping = check_work(system), sweep_work(system)
-        caution = float(np.clip(checking / sweeping / 5, 1, 2.5)) * max(self.depth / 8, 1) ** 0.5
+        caution = float(np.clip(checking / sweeping / 5, 1, 6)) * max(self.depth / 8, 1) ** 0.5
         value, drift, best, unchecked, earlier = 0.0, 1.0, math.inf, 0.0, 0.0
         while ascent.sweeps < MAX_SWEEPS and caution < 3000:
             stride = 2 if warm and not value else max(4, ascent.sweeps // 5)
@@ -144,4 +151,5 @@ class _Solver:
 
 
 def rank_for(system: System) -> int:
-    return 8 if system.free < 64 else 16 if system.free < 1500 else 24
+    wide = system.cost > 500 * sum(layer.size for layer in system.layers)  # its products are quicker with more rows
+    return 8 if system.free < 64 else 16 if system.free < 1500 else 32 if wide else 24

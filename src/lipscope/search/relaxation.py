@@ -45,8 +45,7 @@ def product_estimate(system: System, p: float, q: float) -> float:
 
     def stretch(linear: LinearMap) -> float:
         x = np.cos(np.arange(linear.shape[1]) ** 2.0)
-        for _ in range(3):
-            x = steepest(linear.adjoint(steepest(linear.apply(x), 2)), 2)
+        x = steepest(linear.adjoint(steepest(linear.apply(x), 2)), 2)
         return float(norm(linear.apply(x), 2))
 
     return norm_product(system, p, q, stretch)
