@@ -126,3 +126,9 @@ def test_a_pair_survives_forty_layers():
     net = ls.mlp(*he_layers([8, *[32] * 40, 2]))
     found = ls.lower_bound(net, budget=0.2)
     assert found.value == pytest.approx(ratio(net, found.witness), rel=1e-3)
+
+
+@pytest.mark.parametrize("budget", [0.002, 0.005, 0.01, 0.02])
+def test_ranges_may_use_up_their_share_of_a_small_budget(budget):
+    net, domain = ls.mlp(*he_layers([4, *[12] * 24, 1], bias_scale=0.1)), ls.Box(0, 0.1)
+    assert ls.lower_bound(net, domain=domain, budget=0).value <= ls.upper_bound(net, domain=domain, budget=budget).value

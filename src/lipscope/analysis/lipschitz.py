@@ -12,6 +12,7 @@ import numpy as np
 from lipscope.analysis.goal import Goal, unfinished
 from lipscope.analysis.narrowing import Narrowing
 from lipscope.analysis.results import Bound, Bracket, Status
+from lipscope.analysis.splitting import Splitting
 from lipscope.network.arrays import Backend
 from lipscope.network.domains import Domain
 from lipscope.network.graph import Network
@@ -68,9 +69,10 @@ def lipschitz(
                 settings.effort.budget += min(planned_work(call.system), MAX_PLANNED)
                 relaxation = _then_wind_down(relaxation, settings.effort)
             witnesses = WitnessSearch(problem, settings, call.offer_pair)
-            above: Steps = chain(relaxation, call.branching(witnesses, executor, **options))
-            shares = {above: lambda: 1.0, witnesses.search(): call.lower_share}
-            ran_out = settings.effort.run(shares, finished)
+            splitting = Splitting(call, witnesses)
+            above: Steps = chain(relaxation, splitting.search(executor, **options))
+            shares = {above: lambda: 1.0, witnesses.search(): splitting.lower_share}
+            ran_out = settings.effort.run(shares, lambda: finished() or splitting.stalled())
     except KeyboardInterrupt as interrupt:
         interrupt.bracket = call.bracket(Status.INTERRUPTED, certificate=certificate)  # type: ignore[attr-defined]
         raise
@@ -166,6 +168,6 @@ def _searching(call: Narrowing, workers: int | None = None) -> Iterator[Callable
 
         def finished() -> bool:
             watch.look()
-            return bool(call.done()) or call.stalled()
+            return bool(call.done())
 
         yield finished

@@ -1,8 +1,7 @@
-"""One call's work: the searches for both ends, and the best checked bounds so far."""
+"""One call's work: the best checked bounds so far, and the relaxation that gives the first."""
 
 import math
 from collections.abc import Callable
-from concurrent.futures import Executor
 from functools import cached_property
 from typing import Any
 
@@ -10,23 +9,17 @@ import numpy as np
 
 from lipscope.analysis.goal import Goal
 from lipscope.analysis.results import Bracket, Moment, Status, Witness
-from lipscope.network.arrays import Floats
 from lipscope.network.graph import Network
-from lipscope.proof.cells.leaves import Leaves
 from lipscope.proof.check import certify, scaled
 from lipscope.proof.problem import Problem
 from lipscope.proof.ranges import everywhere
 from lipscope.proof.steps import Step
 from lipscope.proof.system import System
-from lipscope.runtime.effort import Steps, work
-from lipscope.search.branching import Branching
-from lipscope.search.cells.brancher import LipschitzBrancher, neurons_to_keep
-from lipscope.search.farm import Farm
-from lipscope.search.pairs import Pair, pass_work
+from lipscope.runtime.effort import Steps
+from lipscope.search.pairs import Pair
 from lipscope.search.ranges import find_ranges
 from lipscope.search.relaxation import product_estimate, product_work, relax, rough_product, tight_product
 from lipscope.search.settings import Settings
-from lipscope.search.witness import WitnessSearch
 
 SLACK = {"zero": 0.0, "norms": 1e-10, "entrywise": 1e-10, "tree": 1e-10}  # so that a check passes on another BLAS
 SDP_SLACK = 1e-7  # its factorisations are nearly singular, and magnify differences
@@ -58,10 +51,7 @@ class Narrowing:
         self.history: list[Moment] = []
         self.ranges = everywhere(problem.layers)
         self.range_steps: list[Step] | None = None
-        self.last_pair = self.last_climbed = 0.0  # the work spent when the lower end last rose, and did so by climbing
-        self.crowding = math.inf  # the free neurons, as a share of what branching can usually settle
-        self.relaxed = math.inf  # the upper end before branching
-        self.exhausted = False  # whether nothing is left to split
+        self.last_pair = 0.0  # the work spent when the lower end last rose
 
     @property
     def lower(self) -> float:
@@ -76,7 +66,7 @@ class Narrowing:
 
     def offer_pair(self, pair: Pair) -> None:
         self.pair = pair
-        self.last_pair = self.last_climbed = self.settings.effort.spent
+        self.last_pair = self.settings.effort.spent
         self._narrowed()
 
     def offer_proof(self, bound: float, step: Step) -> None:
@@ -123,55 +113,6 @@ class Narrowing:
     def _offer_product(self, bound: float, step: Step) -> None:
         self.norm_product = self.claimed(bound, step["kind"])
         self.offer_proof(bound, step)
-
-    def branching(self, witnesses: WitnessSearch, executor: Executor | None, **options: Any) -> Steps:
-        """The upper end by branch and bound, whose cells also offer points to the lower end."""
-        problem, settings = self.problem, self.settings
-        if not (kept := neurons_to_keep(problem, self.ranges)):
-            self.exhausted = kept is not None
-            return
-        inputs, neurons = int(problem.moving.sum()), sum(map(len, kept.values()))
-        yield 3 * pass_work(problem.layers, inputs + neurons) + work(4 * neurons**2 * (inputs + neurons), calls=4000)
-        leaves = Leaves(problem, self.ranges, kept)
-        circuit = leaves.circuit
-        self.crowding = (
-            0
-            if circuit.bounded and inputs <= 6
-            else max(circuit.system.free / 50, (inputs > 64) * (2 if circuit.bounded else 3))
-        )
-        self.relaxed = self.upper
-        described = {"kind": "tree", "kept": [{"layer": index, "neurons": who} for index, who in kept.items()]}
-
-        def found(points: Floats) -> None:
-            whole = np.tile(np.where(problem.moving, 0, problem.domain.lower), (len(points), 1))
-            whole[:, problem.moving] = points
-            last_climbed = self.last_climbed
-            witnesses.consider(problem.domain.project(np.nan_to_num(whole)))
-            self.last_climbed = last_climbed
-
-        def narrowed() -> None:
-            self.nodes, upper = tree.nodes, tree.upper
-            self.offer_proof(upper, {"kind": "tree", "write": lambda: described | tree.tree(upper)})
-
-        def enough() -> float:
-            return self.goal.enough(self.lower) / self.claimed(1.0, "tree") * (1 - 1e-13)
-
-        seed = int(settings.rng.integers(2**62))
-        tree = Branching(LipschitzBrancher(leaves, settings.rng), enough, found, seed=seed, **options)
-        yield from tree.search(
-            settings.effort, narrowed, Farm(tree, executor, settings.effort).grow if executor else None
-        )
-        self.exhausted = True
-
-    def stalled(self) -> bool:
-        """Whether every cell has been seen, and the witness search has long stopped gaining."""
-        return self.exhausted and self.settings.effort.spent > 2 * self.last_pair + 0.1
-
-    def lower_share(self) -> float:
-        """The witness search's effort for each unit that the upper end gets."""
-        if self.crowding <= 1:  # the tree may well close, and finds steep points by itself
-            return 0.15 if self.settings.effort.spent < 2 * self.last_climbed else 0.05
-        return 0.4 if self.crowding <= 2 or not self.nodes or self.upper < 0.97 * self.relaxed else 8.0
 
     def bracket(self, status: Status, *, certificate: bool = False) -> Bracket:
         upper, ranges, step = self.best

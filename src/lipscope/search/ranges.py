@@ -27,7 +27,7 @@ def find_ranges(problem: Problem, allowance: float) -> Generator[float, None, tu
         yield work(entries=4 * sum(linear.cost for _, linear in layer.terms) + 150 * layer.size, calls=250)
         ranges.extend()
         if ranges.finite and not layer.is_linear:
-            share = Effort(allowance / min(sum(not later.is_linear for later in layers[index:]), 3))
+            share = Effort(max(allowance, 0) / min(sum(not later.is_linear for later in layers[index:]), 3))
             for cost in _refine(ranges, share, steps):
                 share.spent += cost
                 yield cost
