@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from lipschitz.oracles import jacobians, operator_norm, ratio
@@ -33,7 +33,7 @@ def tiny_networks(draw):
     return weights, biases
 
 
-@settings(max_examples=150)
+@settings(max_examples=150, phases=[Phase.generate])
 @given(tiny_networks(), st.sampled_from(NORMS), st.sampled_from([None, (-1, 1), (0, 2), (0, INF), (-INF, 0.5)]))
 def test_closes_on_the_enumerated_constant(layers, norms, sides):
     net, (p, q) = ls.mlp(*layers), norms

@@ -4,6 +4,7 @@ Threads gain little on such work, since they queue for the interpreter. So a lon
 background, and uses them once they are up. Where a batch runs never changes its result.
 """
 
+import atexit
 import os
 import uuid
 from collections.abc import Callable, Sequence
@@ -56,6 +57,9 @@ class Crew:
 @cache
 def _helper(parent: int, number: int) -> Executor:
     return process_pool(1, IDLE_SECONDS)
+
+
+atexit.register(_helper.cache_clear)  # while the interpreter can still tidy up after a pool
 
 
 def _hold(job: str, function: Callable[..., Any]) -> None:

@@ -1,6 +1,7 @@
 """Looking for the steepest pair: rounds of climbing, from fresh points and from the best so far."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from lipscope.search.pairs import Pair, pair_at, pass_work, steepness
 from lipscope.search.settings import Search, Settings
 from lipscope.search.terrain import Terrain
 
+TRIES = 8  # to make a pair at points of one slope
 ELITE = 16  # points
 PATIENCE = 4  # rounds without a gain
 
@@ -35,6 +37,10 @@ class Elite(NamedTuple):
         return Elite(*(part[order[distinct[:size]]] for part in both))
 
 
+def _key(slope: float) -> float:
+    return float(f"{slope:.9g}")
+
+
 def population_size(climber: Climber) -> int:
     """Enough points to keep the matrix products efficient, and few enough to take many rounds."""
     return int(np.clip(min(max(2**26 // climber.cost, 48), 2**19 // climber.size), 2, 96))
@@ -45,7 +51,8 @@ class WitnessSearch:
 
     def __init__(self, problem: Problem, settings: Settings, offer: Callable[[Pair], None]) -> None:
         self.problem, self.settings, self.offer, self.rng = problem, settings, offer, settings.rng.spawn(1)[0]
-        self.best, self.tried = -1.0, 0.0  # the best pair's ratio, and the slope of the latest point made into one
+        self.best = -1.0  # the best pair's ratio
+        self.tries: Counter[float] = Counter()  # by slope; one read at a kink may belong to no pair
         self.terrain = Terrain(problem, self.rng)
         self.elite = Elite(np.empty((0, problem.layers[0].size)), np.empty((0, len(Style._fields))), np.empty(0))
         self.consider(self.terrain.sample(int(np.clip(0.002 / pass_work(problem.layers, 1), 1, 32))))
@@ -56,15 +63,15 @@ class WitnessSearch:
         outputs = layers[-1].size
         slopes, outward, steps = steepness(self.problem, points, self.rng.standard_normal((len(points), outputs)), 3)
         effort.spent += pass_work(layers, len(points)) * (3 if outputs == 1 else 7)
-        top = np.argsort(-slopes)[:4]
+        top = np.argsort(-slopes * [self.tries[_key(slope)] < TRIES for slope in slopes])[:4]
         if outputs > 1 and slopes[top[0]] > 0.98 * self.best:
             rounds = int(np.clip(0.003 / pass_work(layers, 2), 6, 40))
             slopes[top], _, steps[top] = steepness(self.problem, points[top], outward[top], rounds)
             effort.spent += rounds * pass_work(layers, 4)
-        winner = top[slopes[top].argmax()]
+        winner = max(top, key=lambda i: slopes[i] * (self.tries[_key(slopes[i])] < TRIES))
         slope, x = slopes[winner], points[winner]
-        if slope > self.best * (1 + 1e-8) and abs(slope - self.tried) >= 1e-13 * slope:
-            self.tried = slope
+        if slope > self.best * (1 + 1e-8) and self.tries[_key(slope)] < TRIES:
+            self.tries[_key(slope)] += 1
             effort.spent += 12 * pass_work(layers, 9) + work(calls=400)
             pair = pair_at(self.problem, x, steps[winner], float(self.terrain.lengths(x[None]).max()))
             if pair and pair.ratio > self.best:
