@@ -1,6 +1,6 @@
 """lipscope beside its peers, in one run: python benchmarks/versus.py [sdp] [exact]
 
-Each time runs from the weights to the answer. Clarabel is skipped on layers wider than 50, where it is far slower.
+Each time runs from the weights to the answer. Clarabel is skipped on all but the smallest network.
 """
 
 import contextlib
@@ -17,6 +17,9 @@ import lipscope as ls
 RELAXED = [[10, 50, 50, 1], [16, 64, 64, 10], [8, *[40] * 5, 4], [20, 100, 100, 100, 5], [100, 300, 300, 10]]
 EXACT = [[6, 16, 16, 1], [10, 40, 1], [8, 20, 20, 1], [4, 12, 12, 12, 1], [12, 14, 14, 1]]
 
+LIMIT = 20  # seconds, after which a peer is stopped
+SOLVERS = {"SCS": {"time_limit_secs": LIMIT}, "CLARABEL": {"time_limit": LIMIT}}
+
 
 def eclipse(weights, method):
     import torch
@@ -32,10 +35,13 @@ def sdp():
         weights = he_layers(sizes, seed=11)[0]
         runs = [timed(lambda seed=seed: ls.upper_bound(ls.mlp(weights), seed=seed).value) for seed in range(7)]  # noqa: B023
         ours, seconds = max(value for value, _ in runs), float(np.median([seconds for _, seconds in runs]))
-        solvers = ["SCS", "CLARABEL"] if max(sizes) <= 50 else ["SCS"]
-        theirs = {solver: timed(sdp_optimum, weights, solver=solver) for solver in solvers}
+        solvers = ["SCS", "CLARABEL"] if sum(sizes) <= 120 else ["SCS"]
+        theirs = {solver: timed(sdp_optimum, weights, solver=solver, **SOLVERS[solver]) for solver in solvers}
         solver = min(theirs, key=lambda name, theirs=theirs: theirs[name][1])
-        (value, slow), (tight, wait) = theirs[solver], timed(eclipse, weights, "ECLipsE")
+        (value, slow), (tight, wait) = (
+            theirs[solver],
+            timed(eclipse, weights, "ECLipsE") if max(sizes) <= 64 else (np.nan, np.nan),
+        )
         cells = f"{1000 * seconds:.1f}", value, solver, f"{slow:.1f}", round(slow / seconds), tight, f"{wait:.1f}"
         row(named(sizes), ours, *cells, eclipse(weights, "ECLipsE_Fast"))
 
@@ -46,7 +52,7 @@ def exact():
         layers, side = he_layers(sizes, seed=11, bias_scale=0.1), np.ones(sizes[0])
         net, box = ls.mlp(*layers), ls.Box(-1, 1)
         ours, seconds = timed(ls.lipschitz, net, p="inf", domain=box, rtol=1e-6, time_limit=120)
-        (lower, upper), slow = timed(lipmip, *layers, -side, side)
+        (lower, upper), slow = timed(lipmip, *layers, -side, side, LIMIT)
         checking = timed(ls.check, net, ours.certificate)[1]
         brackets = f"[{ours.lower:.6g}, {ours.upper:.6g}]", f"[{lower:.6g}, {upper:.6g}]"
         row(

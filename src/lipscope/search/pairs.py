@@ -64,7 +64,12 @@ def pair_at(problem: Problem, x: Floats, step: Floats, reach: float) -> Pair | N
         fits = domain.contains(middle + 1.0005 * offsets) & domain.contains(middle - 1.0005 * offsets)
         trusted[~np.repeat(fits, 3)] = -np.inf
     top = trusted.max()
-    chosen = np.unique([(trusted >= top - tolerance * abs(top)).argmax() for tolerance in (1e-9, 1e-4, 0.02)])
+    chosen = np.unique(
+        [
+            *((trusted >= top - tolerance * abs(top)).argmax() for tolerance in (1e-9, 1e-4, 0.02)),
+            _longest_of_best(np.maximum(trusted[: len(trusted) // 2], 0)),  # in case cancellation flatters a short step
+        ]
+    )
     proven, careful = pair_ratios(problem, xs[chosen], ys[chosen]), False
     best = chosen[_longest_of_best(proven)]
     ratio = float(proven[chosen == best][0])
