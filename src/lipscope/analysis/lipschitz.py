@@ -65,10 +65,10 @@ def lipschitz(
     try:
         with _searching(call, workers) as finished:
             relaxation = call.relaxation(compare=True)
-            if budget is None:
-                settings.effort.budget += min(planned_work(call.system), MAX_PLANNED)
-                relaxation = _then_wind_down(relaxation, settings.effort)
             witnesses = WitnessSearch(problem, settings, call.offer_pair)
+            if budget is None:
+                settings.effort.budget += settings.effort.spent + min(planned_work(call.system), MAX_PLANNED)
+                relaxation = _then_wind_down(relaxation, settings.effort)
             splitting = Splitting(call, witnesses)
             above: Steps = chain(relaxation, splitting.search(executor, **options))
             shares = {above: lambda: 1.0, witnesses.search(): splitting.lower_share}

@@ -65,11 +65,11 @@ def relax(system: System, p: float, q: float, settings: Settings, offer: Offer) 
 
 
 def planned_work(system: System) -> float:
-    """About what `relax` needs to converge, given ample effort."""
+    """About what `relax` needs to converge, with room for the witness search that runs beside its norms."""
     cuts = _affordable_cuts(system, 100.0) if check_work(system) == math.inf else []
     parts = [system.part(*ends) for ends in pairwise([0, *cuts, len(system.layers) - 1])] if cuts else [system]
     costs = [4 * check_work(part) + 500 * sweep_work(part) for part in parts]
-    return product_work(system) + sum(cost for cost in costs if cost < math.inf)
+    return 3 * product_work(system) + sum(cost for cost in costs if cost < math.inf)
 
 
 def _whole(system: System, p: float, q: float, settings: Settings, offer: Offer) -> Search:

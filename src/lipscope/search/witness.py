@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Elite(NamedTuple):
         return Elite(*(part[order[distinct[:size]]] for part in both))
 
 
-def _key(slope: float) -> float:
+def _key(slope: Any) -> float:
     return float(f"{slope:.9g}")
 
 

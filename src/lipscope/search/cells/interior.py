@@ -134,12 +134,13 @@ def _centres_in_ball(H: Floats, cells: Survey, ball: Ball) -> tuple[Floats, Floa
     """`_centres`, with a plane that touches the ball added for as long as a centre lies outside it."""
     count, rows, size = H.shape
     centres, weights, found = np.zeros((count, size - 1)), np.zeros((count, rows)), np.zeros(count, bool)
-    going = np.arange(count)
+    going: Ints = np.arange(count)
     for _ in range(20):
         centres[going], cut_weights, inside = _centres(H)
         x = cells.origin[going] + cells.half[going] * centres[going]
         weights[going], found[going] = cut_weights[:, :rows], inside & ball.contains(x)
-        going, H, x = (part[inside & ~found[going]] for part in (going, H, x))
+        outside = inside & ~found[going]
+        going, H, x = going[outside], H[outside], x[outside]
         if not len(going):
             break
         normal = steepest(x - ball.center, dual(ball.p))
