@@ -15,17 +15,20 @@ from peers import he_layers
 import lipscope as ls
 from lipscope.search import farm
 
-NET = ls.mlp(*he_layers([10, 22, 22, 1], seed=3, bias_scale=0.1))
+NET = ls.mlp(*he_layers([8, 20, 20, 1], seed=11, bias_scale=0.1))
 
 
 def close(workers, kill_after=None):
     quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
-    with LocalCluster(workers, threads_per_worker=1, host="127.0.0.1", **quiet) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", **quiet) as cluster,
+        Client(cluster) as client,
+    ):
         client.run(lambda: ls.lipschitz(ls.identity(1)).upper)  # imports stay out of the timings
         if kill_after:
             threading.Timer(kill_after, os.kill, (next(iter(client.run(os.getpid).values())), signal.SIGKILL)).start()
         options = {"executor": client.get_executor(pure=False), "workers": 2}
-        result, seconds = timed(ls.lipschitz, NET, rtol=1e-6, time_limit=600, **options)
+        result, seconds = timed(ls.lipschitz, NET, p="inf", domain=ls.Box(-1, 1), rtol=1e-6, time_limit=600, **options)
     assert ls.check(NET, result.certificate).upper == result.upper
     return result, seconds
 
@@ -50,7 +53,7 @@ def speedup_limit(tree, workers):
 
 if __name__ == "__main__":
     header("workers", "bracket", "cells", "s")
-    for name, arguments in {"1": (1,), "2": (2,), "2, one killed after 5 s": (2, 5)}.items():
+    for name, arguments in {"1": (1,), "2": (2,), "2, one killed after 3 s": (2, 3)}.items():
         result, seconds = close(*arguments)
         row(name, f"[{result.lower:.7g}, {result.upper:.7g}]", result.nodes, f"{seconds:.1f}")
     print(f"\nEstimate for 100 workers: at most {speedup_limit(result.certificate.proof['upper'], 100):.0f} times one")

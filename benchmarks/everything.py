@@ -100,7 +100,9 @@ def call(name, folder):
 
 def command(line, folder):
     start = time.perf_counter()
-    process = subprocess.Popen([LIPSCOPE, *line.split()], cwd=folder, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [LIPSCOPE, *line.split()], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(process.pid, 0)
     return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1e3:.0f} MB" + " (failed)" * bool(status)
 
